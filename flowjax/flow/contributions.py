@@ -1,0 +1,83 @@
+"""What attention and the MLP each contribute to a step, seen through the next boundary's norm.
+
+`Uᵀ N(h + a·o + c·m)` depends on the wide vectors only through their projections and inner
+products, so the Jacobian-vector products are taken of a function of the two scalars `(a, c)`.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from flowjax.flow.norms import BoundaryNorms
+from flowjax.flow.numerics import exact_einsum
+
+Wide = Float[Array, "*lead dim"]
+
+
+class Path(NamedTuple):
+    """All that the norm needs to know of `(h, o, m)`."""
+
+    projections: Float[Array, "3 *lead rank"]  # on the gain-scaled frame
+    products: Float[Array, "6 *lead"]  # hh, ho, hm, oo, om, mm, each divided by the width
+
+
+class Contributions(NamedTuple):
+    """`attention + mlp` is the effective update; `endpoint` is its linearisation at the output."""
+
+    attention: Float[Array, "*lead rank"]
+    mlp: Float[Array, "*lead rank"]
+    endpoint: Float[Array, "*lead rank"]
+
+
+@partial(jax.jit, static_argnames="nodes")
+def component_contributions(
+    state: Wide,
+    attention: Wide,
+    mlp: Wide,
+    frame: Float[Array, "dim rank"],
+    norms: BoundaryNorms,
+    boundary: int | Array,
+    nodes: int = 3,
+) -> Contributions:
+    """`q_o` and `q_m` of the block that takes `state` to `boundary`, by Simpson's rule."""
+    return integrate_path(reduce_path(state, attention, mlp, frame, norms, boundary), norms, nodes)
+
+
+def reduce_path(
+    state: Wide,
+    attention: Wide,
+    mlp: Wide,
+    frame: Float[Array, "dim rank"],
+    norms: BoundaryNorms,
+    boundary: int | Array,
+) -> Path:
+    parts = [norms.remove_mean(part) for part in (state, attention, mlp)]
+    scaled = norms.gains[boundary][:, None] * frame
+    return Path(
+        jnp.stack([exact_einsum("...d,dk->...k", part, scaled) for part in parts]),
+        jnp.stack([jnp.mean(parts[i] * parts[j], -1) for i in range(3) for j in range(i, 3)]),
+    )
+
+
+def integrate_path(path: Path, norms: BoundaryNorms, nodes: int) -> Contributions:
+    if nodes < 3 or nodes % 2 == 0:
+        raise ValueError(f"Simpson's rule needs an odd number of nodes, at least 3, not {nodes}.")
+    (h, o, m), (hh, ho, hm, oo, om, mm) = path
+
+    def coordinates(a: Array, c: Array) -> Float[Array, "*lead rank"]:
+        mean_square = hh + 2 * (a * ho + c * hm + a * c * om) + a * a * oo + c * c * mm
+        # Rounding can take a sum that cancels just below zero.
+        return (h + a * o + c * m) * norms.inverse_scale(jnp.maximum(mean_square, 0))[..., None]
+
+    def slopes(alpha: Array) -> Float[Array, "2 *lead rank"]:
+        along = jax.vmap(lambda da, dc: jax.jvp(coordinates, (alpha, alpha), (da, dc))[1])
+        return along(*jnp.eye(2, dtype=jnp.float32))
+
+    sampled = jax.vmap(slopes)(jnp.linspace(0, 1, nodes, dtype=jnp.float32))
+    weights = np.array([1, *[4, 2] * (nodes // 2 - 1), 4, 1], np.float32) / (3 * (nodes - 1))
+    attention, mlp = (weights.reshape(-1, *[1] * (sampled.ndim - 1)) * sampled).sum(0)
+    return Contributions(attention, mlp, sampled[-1].sum(0))

@@ -1,0 +1,22 @@
+"""The primitives that keep the geometry precise and differentiable."""
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+EPSILON = 1e-6
+
+
+def exact_einsum(subscripts: str, *operands: Array) -> Array:
+    """An einsum in true float32: by default GPUs would use TF32 and TPUs bfloat16."""
+    operands = tuple(operand.astype(jnp.float32) for operand in operands)
+    return jnp.einsum(subscripts, *operands, precision=lax.Precision.HIGHEST)
+
+
+def root(squared: Float[Array, " *shape"]) -> Float[Array, " *shape"]:
+    """The square root, with a gradient of 0 at 0 where `jnp.sqrt` has none."""
+    return jnp.where(squared <= 0, 0, jnp.sqrt(jnp.where(squared <= 0, 1, squared)))
+
+
+def length(vectors: Float[Array, "*lead width"]) -> Float[Array, " *lead"]:
+    return root(jnp.sum(vectors * vectors, axis=-1))

@@ -1,0 +1,49 @@
+import os
+
+# Before JAX starts. Tests that need several devices set up processes of their own.
+os.environ["JAX_PLATFORMS"] = "cpu"
+# The models are tiny, so nearly all of the time would go to optimising their code.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+import pytest
+from hypothesis import settings
+
+import flowjax
+from tests.support.checkpoints import save_tiny_model
+from tests.support.rows import QUICK, planted_rows
+from tests.support.tokenizer import save_tokenizer
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Gives the folder of a tiny random checkpoint, by its name in `TINY_CONFIGS`."""
+    folders = {}
+
+    def folder(name):
+        if name not in folders:
+            folders[name] = save_tiny_model(name, tmp_path_factory.mktemp(name))
+            save_tokenizer(folders[name], chat=name != "gpt2")
+        return folders[name]
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model(tiny):
+    return flowjax.LanguageModel(tiny("text"), dtype="float32")
+
+
+@pytest.fixture(scope="session")
+def detector_path(model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("detector")
+    flowjax.train(planted_rows(80), model=model, config=QUICK, out=path)
+    return path
+
+
+@pytest.fixture
+def detector(detector_path, model):
+    return flowjax.Detector.load(detector_path, model=model)

@@ -1,0 +1,20 @@
+"""Counts the programs that XLA compiles."""
+
+from contextlib import contextmanager
+
+from jax import monitoring
+
+
+@contextmanager
+def compiled_programs():
+    names = []
+
+    def listen(event, _, **details):
+        if event == "/jax/core/compile/backend_compile_duration":
+            names.append(details.get("fun_name"))
+
+    monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield names
+    finally:
+        monitoring.unregister_event_duration_listener(listen)

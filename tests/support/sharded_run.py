@@ -1,0 +1,33 @@
+"""Trains, generates and audits on one mesh, and prints the results as JSON.
+
+Run in a process of its own, since the number of devices is fixed when JAX starts.
+"""
+
+import json
+import sys
+
+import jax
+
+import flowjax
+from tests.support.rows import QUICK, mixed_rows, planted_rows
+
+
+def results(folder, mesh):
+    model = flowjax.LanguageModel(folder, dtype="float32", mesh=mesh)
+    detector = flowjax.train(
+        planted_rows(30), model=model, config=QUICK | {"training": {"epochs": 2}}
+    )
+    rows = mixed_rows(7, longest=8)
+    answers = flowjax.generate_answers(rows, model, max_new_tokens=5, temperature=0.8)
+    weight = model.decoder.blocks[0].mlp.up.weight[...]
+    return {
+        "answers": [row["answer_ids"] for row in answers],
+        "audit": detector.audit(rows),
+        "mesh": list(model.mesh.shape.values()),
+        "shard_share": weight.addressable_shards[0].data.size / weight.size,
+    }
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_num_cpu_devices", 4)
+    print(json.dumps(results(sys.argv[1], sys.argv[2] or None)))
