@@ -1,0 +1,1 @@
+"""One decoder for every model family, with its loading and sharding."""

@@ -1,0 +1,96 @@
+"""Picks the attention kernel for a device."""
+
+import logging
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+
+from flowjax.models import fused_attention
+from flowjax.models.architecture import Architecture, AttentionPattern
+from flowjax.models.attention import Keys, Queries, blocked_attention
+from flowjax.models.layout import Places
+from flowjax.models.sharding import head_spec
+
+_LOG = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a decoder runs. The default, blocked attention, is right on any device."""
+
+    mesh: Mesh | None = None
+    fused: fused_attention.Kernel | None = None
+    tile: int = 256
+
+
+def plan_target(platform: str, arch: Architecture, dtype: np.dtype, mesh: Mesh | None) -> Target:
+    """The fastest attention that JAX has for this platform and family."""
+    if platform == "cpu":
+        return Target(mesh)
+    fused: fused_attention.Kernel | None = None
+    # Neither kernel keeps float32's precision, and cuDNN has no soft-cap.
+    if dtype == jnp.bfloat16 and platform == "tpu":
+        fused = fused_attention.splash_kernel
+    elif dtype == jnp.bfloat16 and all(pattern.soft_cap is None for pattern in arch.patterns):
+        fused = fused_attention.cudnn_kernel
+    return Target(mesh, fused, tile=1024)
+
+
+def local_target(arch: Architecture, dtype: np.dtype, mesh: Mesh | None) -> Target:
+    """The plan for this machine, keeping a fused kernel only if it proves itself on the device."""
+    target = plan_target(jax.default_backend(), arch, dtype, mesh)
+    # Without a mesh the caller may shard the inputs, which a fused kernel could not follow.
+    placed = mesh is not None or jax.device_count() == 1
+    shape = (1, arch.kv_heads, arch.heads // arch.kv_heads, 2 * fused_attention.TILE, arch.head_dim)
+    if target.fused and not (placed and _agrees(target.fused, arch.patterns[0], shape)):
+        return replace(target, fused=None)
+    return target
+
+
+def attend(
+    q: Queries,
+    k: Keys,
+    v: Keys,
+    queries: Places,
+    keys: Places,
+    pattern: AttentionPattern,
+    target: Target,
+) -> Queries:
+    # Decoding from a cache is bound by memory traffic, which a fused kernel does not reduce.
+    if target.fused is None or queries is not keys or q.shape[-2] % fused_attention.TILE:
+        return blocked_attention(q, k, v, queries, keys, pattern, target.tile)
+    fused = partial(fused_attention.banded, target.fused, pattern)
+    if target.mesh is None or target.mesh.size == 1:
+        return fused(q, k, v, keys)
+    heads = head_spec(target.mesh, *k.shape[:2])
+    specs = (heads, heads, heads, PartitionSpec(heads[0]))
+    return jax.shard_map(fused, mesh=target.mesh, in_specs=specs, out_specs=heads, check_vma=False)(
+        q, k, v, keys
+    )
+
+
+@cache
+def _agrees(
+    kernel: fused_attention.Kernel, pattern: AttentionPattern, shape: tuple[int, ...]
+) -> bool:
+    """Whether the kernel runs here, and matches blocked attention on rows that share a prefix."""
+    q, k, v = jax.random.normal(jax.random.key(0), (3, *shape), jnp.bfloat16)
+    slots = jnp.arange(shape[-2])[None]
+    places = Places(slots, slots, jnp.where(slots < 16, shape[-2], (slots // 100 + 1) * 100))
+    inputs = (q, k[:, :, 0], v[:, :, 0])
+    try:
+        fused = jax.jit(partial(fused_attention.banded, kernel, pattern))(*inputs, places)
+        error = jnp.abs(
+            fused - blocked_attention(*inputs, places, places, pattern, shape[-2])
+        ).max()
+        if error < 0.1:
+            return True
+        reason = f"it is off by {error:.2g}"
+    except Exception as failure:  # an old GPU, a head size or a missing cuDNN each raise their own
+        reason = str(failure)
+    _LOG.warning("Using blocked attention, as the fused kernel fails on this device: %s", reason)
+    return False

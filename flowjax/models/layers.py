@@ -1,0 +1,90 @@
+"""The decoder's leaves. Each says what weight it needs, and a `Fill` supplies it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+from flax import nnx
+from jax import lax
+from jaxtyping import Array, Float
+
+from flowjax.models.architecture import Architecture
+
+
+@dataclass(frozen=True)
+class Weight:
+    """One tensor of the decoder. This description drives its shape, loading and sharding."""
+
+    role: str
+    block: int | None
+    kind: str  # "weight" or "bias"
+    shape: tuple[int, ...]
+    split_axis: int | None = None  # the axis to shard over the mesh's model axis
+    split_units: int = 1  # how many indivisible parts, such as heads, lie along that axis
+
+
+Fill = Callable[[Weight], Any]
+
+
+def contract(subscripts: str, activations: Array, weights: Array) -> Array:
+    """An einsum in the weights' dtype that accumulates and returns float32."""
+    # Accelerators round float32 operands unless told not to.
+    precision = lax.Precision.HIGHEST if weights.dtype == jnp.float32 else None
+    return jnp.einsum(
+        subscripts,
+        activations.astype(weights.dtype),
+        weights,
+        precision=precision,
+        preferred_element_type=jnp.float32,
+    )
+
+
+def project(
+    x: Float[Array, "*lead in"], matrix: Float[Array, "out in"]
+) -> Float[Array, "*lead out"]:
+    """Multiply by a matrix stored [out, in]."""
+    if x.size == x.shape[-1] and matrix.dtype == jnp.bfloat16:
+        # XLA's CPU backend is over ten times slower on one bfloat16 row than on two.
+        return contract("...i,oi->...o", jnp.stack([x, jnp.zeros_like(x)]), matrix)[0]
+    return contract("...i,oi->...o", x, matrix)
+
+
+def soft_cap(x: Float[Array, " *shape"], cap: float | None) -> Float[Array, " *shape"]:
+    return x if cap is None else cap * jnp.tanh(x / cap)
+
+
+class Linear(nnx.Module):
+    """A matrix stored [out, in], with an optional bias."""
+
+    def __init__(self, fill: Fill, weight: Weight, bias: bool) -> None:
+        self.weight = nnx.Param(fill(weight))
+        offset = Weight(weight.role, weight.block, "bias", weight.shape[:1])
+        self.bias = nnx.Param(fill(offset)) if bias else None
+
+    def __call__(self, x: Float[Array, "*lead in"]) -> Float[Array, "*lead out"]:
+        y = project(x, self.weight[...])
+        return y if self.bias is None else y + self.bias[...]
+
+
+class Norm(nnx.Module):
+    """RMSNorm or LayerNorm, in float32."""
+
+    def __init__(
+        self, arch: Architecture, fill: Fill, role: str, block: int | None, width: int
+    ) -> None:
+        self.kind, self.eps = arch.norm, arch.norm_eps
+        self.weight = nnx.Param(fill(Weight(role, block, "weight", (width,))))
+        has_bias = arch.norm == "layer"
+        self.bias = nnx.Param(fill(Weight(role, block, "bias", (width,)))) if has_bias else None
+
+    @property
+    def gain(self) -> Float[Array, " width"]:
+        # The 1 is added in float32: folded into bfloat16 it would round small weights away.
+        return self.weight[...].astype(jnp.float32) + (self.kind == "rms_plus_one")
+
+    def __call__(self, x: Float[Array, "*lead width"]) -> Float[Array, "*lead width"]:
+        if self.kind == "layer":
+            x = x - x.mean(-1, keepdims=True)
+        x = x * lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + self.eps) * self.gain
+        return x if self.bias is None else x + self.bias[...]
