@@ -1,0 +1,1 @@
+"""Rows, files, prompts and batches. Nothing here imports JAX."""

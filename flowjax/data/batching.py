@@ -1,0 +1,173 @@
+"""Arranges token sequences into a few fixed shapes, so that few programs are compiled.
+
+A batch is some lanes of one width. A lane holds its sequences as a prefix tree laid out depth
+first, so a system prompt or a context that several rows share is computed once.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from jaxtyping import Int
+
+Tokens = Int[np.ndarray, " token"]
+Item = TypeVar("Item")
+
+LANE_TOKENS = 4096
+# Rows that share this many tokens, beyond what all rows share, are kept in one lane.
+_WORTH_SHARING = 16
+
+
+class Placement(NamedTuple):
+    sequence: int
+    lane: int
+    slots: Tokens  # where each of the sequence's tokens lies
+
+
+class Batch(NamedTuple):
+    """`positions`, `reach` and `lengths` are those of the decoder's `Layout`."""
+
+    ids: Int[np.ndarray, "lane slot"]
+    positions: Int[np.ndarray, "lane slot"]
+    reach: Int[np.ndarray, "lane slot"]
+    lengths: Int[np.ndarray, " lane"]
+    placements: list[Placement]
+
+
+def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    iterator = iter(items)
+    while chunk := list(islice(iterator, size)):
+        yield chunk
+
+
+def round_up(size: int, smallest: int, ratio: int = 2) -> int:
+    """The first of `smallest`, `smallest * ratio`, … that holds `size`."""
+    while smallest < size:
+        smallest *= ratio
+    return smallest
+
+
+def lane_width(tokens: int) -> int:
+    """Powers of two, with a step between them where padding starts to cost seconds."""
+    width = round_up(tokens, 64)
+    return width * 3 // 4 if width >= 2048 and tokens <= width * 3 // 4 else width
+
+
+def packed_batches(
+    sequences: Sequence[Tokens],
+    lanes: int,
+    max_rows: int | None,
+    rope_switch: int | None,
+    lane_tokens: int = LANE_TOKENS,
+) -> Iterator[Batch]:
+    """Batches of `lanes` lanes, each filled with as many sequences as fit."""
+    max_rows = max_rows or len(sequences)
+    used = min(lanes, max_rows)
+    # LongRoPE turns a whole lane one way or the other.
+    regimes = [rope_switch is not None and len(tokens) > rope_switch for tokens in sequences]
+    for members in grouped(regimes):
+        filled = _fill_lanes(sequences, members, used, max_rows // used, lane_tokens)
+        for contents in chunks(filled, used):
+            yield _assemble(sequences, contents, lanes)
+
+
+def padded_batches(
+    sequences: Sequence[Tokens],
+    kinds: Sequence[Hashable],
+    lanes: int,
+    max_rows: int | None,
+    tokens: int,
+) -> Iterator[Batch]:
+    """One sequence a lane, in a multiple of `lanes` lanes that hold about `tokens` tokens each.
+
+    A batch's shape follows from each member's own width and kind, never from its batch-mates.
+    """
+    widths = [lane_width(len(sequence)) for sequence in sequences]
+    for members in grouped(list(zip(widths, kinds, strict=True))):
+        rows = lanes * max(1, tokens // widths[members[0]])
+        rows = min(rows, max_rows or rows)
+        for chosen in chunks(members, rows):
+            yield _assemble(sequences, [[index] for index in chosen], rows + -rows % lanes)
+
+
+def grouped(keys: Sequence[Hashable]) -> Iterable[list[int]]:
+    """The indices that share each key."""
+    groups = defaultdict(list)
+    for index, key in enumerate(keys):
+        groups[key].append(index)
+    return groups.values()
+
+
+def _common(a: Tokens, b: Tokens) -> int:
+    size = min(len(a), len(b))
+    different = np.flatnonzero(a[:size] != b[:size])
+    return int(different[0]) if different.size else size
+
+
+class _Bundle:
+    """Sequences that go into a lane together, and the slots that they need."""
+
+    def __init__(self, members: list[int], size: int) -> None:
+        self.members, self.size = members, size
+
+    def absorb(self, other: "_Bundle", shared: int, capacity: int, max_rows: int) -> bool:
+        size = self.size + other.size - shared
+        if (
+            size > max(capacity, lane_width(self.size))
+            or len(self.members) + len(other.members) > max_rows
+        ):
+            return False
+        self.members, self.size = self.members + other.members, size
+        return True
+
+
+def _fill_lanes(
+    sequences: Sequence[Tokens], members: list[int], lanes: int, max_rows: int, lane_tokens: int
+) -> list[list[int]]:
+    """First-fit decreasing, over bundles of sequences with a common prefix. Widest lane first."""
+    order = sorted(members, key=lambda index: sequences[index].tobytes())
+    shared = [0] + [
+        _common(sequences[a], sequences[b]) for a, b in zip(order, order[1:], strict=False)
+    ]
+    universal = min(shared[1:], default=0)
+    total = sum(len(sequences[index]) for index in order) - sum(shared)
+    # A small job is spread over all the lanes of one batch.
+    capacity = min(lane_tokens, lane_width(total // lanes + universal))
+
+    bundles: list[_Bundle] = []
+    for index, common in zip(order, shared, strict=True):
+        alone = _Bundle([index], len(sequences[index]))
+        related = common >= universal + _WORTH_SHARING
+        if not (related and bundles[-1].absorb(alone, common, capacity, max_rows)):
+            bundles.append(alone)
+
+    filled: list[_Bundle] = []
+    for bundle in sorted(bundles, key=lambda bundle: -bundle.size):
+        if not any(lane.absorb(bundle, universal, capacity, max_rows) for lane in filled):
+            filled.append(bundle)
+    return [lane.members for lane in sorted(filled, key=lambda lane: -lane.size)]
+
+
+def _assemble(sequences: Sequence[Tokens], contents: list[list[int]], lanes: int) -> Batch:
+    placements, widest = [], 0
+    for lane, members in enumerate(contents):
+        used, previous, path = 0, np.zeros(0, np.int32), np.zeros(0, np.int32)
+        for index in sorted(members, key=lambda index: sequences[index].tobytes()):
+            tokens = sequences[index]
+            common = _common(previous, tokens)
+            fresh = np.arange(used, used + len(tokens) - common, dtype=np.int32)
+            used, previous, path = used + len(fresh), tokens, np.concatenate([path[:common], fresh])
+            placements.append(Placement(index, lane, path))
+        widest = max(widest, used)
+
+    width = lane_width(widest)
+    ids, positions = np.zeros((2, lanes, width), np.int32)
+    reach = np.tile(np.arange(1, width + 1, dtype=np.int32), (lanes, 1))
+    lengths = np.zeros(lanes, np.int32)
+    for index, lane, slots in placements:
+        ids[lane, slots], positions[lane, slots] = sequences[index], np.arange(len(slots))
+        reach[lane, slots] = np.maximum(reach[lane, slots], slots[-1] + 1)
+        lengths[lane] = max(lengths[lane], len(slots))
+    return Batch(ids, positions, reach, lengths, placements)

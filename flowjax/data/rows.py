@@ -1,0 +1,150 @@
+"""What a row's fields mean, and why a row may not be usable."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+Row = Mapping[str, Any]
+
+
+class Status(StrEnum):
+    """`ok`, or why a row was passed over."""
+
+    OK = "ok"
+    INVALID_ROW = "invalid_row"
+    NO_QUESTION = "no_question"
+    NO_ANSWER = "no_answer"
+    TOO_LONG = "too_long"
+    NOT_FINITE = "not_finite"
+
+
+class RowError(Exception):
+    """One row cannot be used. It gets a status, and the run goes on."""
+
+    def __init__(self, status: Status, detail: str) -> None:
+        super().__init__(detail)
+        self.status = status
+
+
+class UnreadableRow(dict[str, Any]):
+    """Stands in for input that is not an object, and keeps it for the output."""
+
+    def __init__(self, reason: str, **fields: Any) -> None:
+        super().__init__(fields)
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the model was asked."""
+
+    task: str
+    question: str = ""
+    context: str = ""
+    history: tuple[tuple[str, str], ...] = ()  # (role, text) of the turns before the question
+
+
+def as_row(value: Any) -> Row:
+    if isinstance(value, Mapping):
+        return value
+    return UnreadableRow(f"A row must be an object, not {type(value).__name__}.", unreadable=value)
+
+
+def field(row: Row, name: str) -> Any:
+    """A field in any letter case; None where it is absent, null or a data frame's NaN."""
+    if name not in row:
+        matches = [key for key in row if str(key).strip().lower() == name]
+        if len(matches) > 1:
+            raise RowError(Status.INVALID_ROW, f"The fields {matches} could each be {name!r}.")
+        if not matches:
+            return None
+        name = matches[0]
+    value = row[name]
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def read_request(row: Row) -> Request:
+    if isinstance(row, UnreadableRow):
+        raise RowError(Status.INVALID_ROW, row.reason)
+    context, turns = _context(field(row, "context")), _turns(row)
+    if turns and turns[-1][0] == "assistant":
+        turns.pop()
+    if turns and turns[-1][0] != "user":
+        raise RowError(Status.INVALID_ROW, "The turn before the answer must be the user's.")
+    question = turns.pop()[1] if turns else _text(field(row, "question"), "question")
+    if not question.strip() and not context:
+        fields = ", ".join(map(str, row))
+        raise RowError(
+            Status.NO_QUESTION, f"The row has no question, messages or context; it has: {fields}."
+        )
+
+    if not question.strip():
+        task = "summarization"
+    elif turns or field(row, "task") == "dialogue":
+        task = "dialogue"
+    else:
+        task = "qa" if context else "general"
+    return Request(task, question, context, tuple(turns))
+
+
+def read_answer(row: Row) -> str:
+    """The `answer` field, or else a closing assistant turn of `messages`."""
+    value = field(row, "answer")
+    if value is None and (turns := _turns(row)) and turns[-1][0] == "assistant":
+        value = turns[-1][1]
+    answer = _text(value, "answer")
+    if not answer.strip():
+        raise RowError(Status.NO_ANSWER, "The answer is missing or blank.")
+    return answer
+
+
+def _text(value: Any, name: str) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return json.dumps(value)
+    if not isinstance(value, str | Number):
+        raise RowError(Status.INVALID_ROW, f"{name} must be text, not {type(value).__name__}.")
+    try:
+        return str(value).encode().decode()
+    except UnicodeEncodeError as error:
+        raise RowError(Status.INVALID_ROW, f"{name} holds half of a surrogate pair.") from error
+
+
+def _context(value: Any) -> str:
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        try:  # a list that went through a spreadsheet cell
+            parsed = json.loads(value)
+            value = parsed if all(isinstance(part, str) for part in parsed) else value
+        except (ValueError, RecursionError):
+            pass
+    parts = value if isinstance(value, list | tuple) else [value]
+    return "\n\n".join(filter(None, (_text(part, "context").strip() for part in parts)))
+
+
+def _turns(row: Row) -> list[tuple[str, str]]:
+    messages = field(row, "messages") or []
+    if not isinstance(messages, Sequence) or not all(
+        isinstance(turn, Mapping) and isinstance(field(turn, "role"), str) for turn in messages
+    ):
+        raise RowError(Status.INVALID_ROW, "messages must be a list of {role, content} objects.")
+    return [
+        (_text(field(turn, "role"), "role").lower(), _content(field(turn, "content")))
+        for turn in messages
+    ]
+
+
+def _content(content: Any) -> str:
+    if isinstance(content, list) and all(
+        isinstance(part, Mapping) and "text" in part for part in content
+    ):
+        return "\n".join(_text(part["text"], "A message's content") for part in content)
+    return _text(content, "A message's content")

@@ -1,0 +1,63 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from flowjax.data.batching import packed_batches, padded_batches
+
+SEQUENCES = st.lists(
+    st.lists(st.integers(0, 1), min_size=1, max_size=40), min_size=1, max_size=20
+).map(lambda rows: [np.array(row, np.int32) for row in rows])
+
+
+def assert_faithful(batches, sequences, lanes, max_rows):
+    """Each sequence is placed once, and each of its tokens sees exactly its own prefix."""
+    assert sorted(p.sequence for batch in batches for p in batch.placements) == list(
+        range(len(sequences))
+    )
+    for batch in batches:
+        assert len(batch.ids) % lanes == 0 and len(batch.placements) <= (max_rows or len(sequences))
+        for index, lane, slots in batch.placements:
+            assert batch.ids[lane, slots].tolist() == sequences[index].tolist()
+            assert batch.positions[lane, slots].tolist() == list(range(len(slots)))
+            for count, slot in enumerate(slots, 1):
+                assert (
+                    np.flatnonzero(batch.reach[lane, : slot + 1] > slot).tolist()
+                    == slots[:count].tolist()
+                )
+
+
+@given(SEQUENCES, st.integers(1, 3), st.none() | st.integers(1, 5), st.none() | st.integers(1, 40))
+def test_packed_batches(sequences, lanes, max_rows, switch):
+    batches = list(packed_batches(sequences, lanes, max_rows, switch, lane_tokens=64))
+    assert_faithful(batches, sequences, lanes, max_rows)
+    for batch in batches if switch else []:
+        assert all(
+            (len(p.slots) > switch) == (batch.lengths[p.lane] > switch) for p in batch.placements
+        )
+
+
+@given(SEQUENCES, st.integers(1, 3), st.none() | st.integers(1, 5))
+def test_padded_batches(sequences, lanes, max_rows):
+    batches = list(
+        padded_batches(sequences, [len(row) % 2 for row in sequences], lanes, max_rows, 128)
+    )
+    assert_faithful(batches, sequences, lanes, max_rows)
+    assert len({batch.ids.shape for batch in batches}) == 1
+
+
+def test_a_shared_context_is_laid_out_once_and_little_is_padding():
+    random = np.random.default_rng(0)
+
+    def text(low, high):
+        return random.integers(1, 50_000, random.integers(low, high), dtype=np.int32)
+
+    contexts = [text(200, 900) for _ in range(100)]
+    answers = [[text(20, 300) for _ in contexts] for _ in range(6)]
+    sequences = [
+        np.concatenate(pair) for row in answers for pair in zip(contexts, row, strict=True)
+    ]
+    needed = sum(map(len, contexts)) + sum(len(answer) for row in answers for answer in row)
+    batches = list(packed_batches(sequences, 1, None, None))
+    assert sum(max(p.slots[-1] + 1 for p in batch.placements) for batch in batches) <= needed
+    assert sum(batch.ids.size for batch in batches) < 1.15 * needed
+    assert len({batch.ids.shape for batch in batches}) <= 3
