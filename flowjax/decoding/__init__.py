@@ -1,0 +1,1 @@
+"""Generation: sampling, the on-device loop, and a scheduler that keeps the batch full."""

@@ -1,0 +1,76 @@
+"""Everything that decoding needs, as one pytree."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh, NamedSharding
+from jaxtyping import Array, Bool, Int, UInt32
+
+from flowjax.models.blocks import KeysValues
+from flowjax.models.decoder import Decoder
+from flowjax.models.sharding import head_spec
+
+
+class Rows(NamedTuple):
+    """The text so far, left-aligned. A stop token, once drawn, is the last of its row."""
+
+    tokens: Int[Array, "row slot"]
+    lengths: Int[Array, " row"]
+    limits: Int[Array, " row"]  # the length at which a row has used its budget
+    keys: UInt32[Array, "row 2"]
+    stopped: Bool[Array, " row"]
+    overflowed: Bool[Array, " row"]  # the logits were not finite
+    prefilled: Int[Array, " row"]  # the length when the cache was built, which fixed its RoPE table
+
+    @property
+    def unfinished(self) -> Bool[Array, " row"]:
+        return ~self.stopped & ~self.overflowed & (self.lengths < self.limits)
+
+    def runnable(self, rope_switch: int | None) -> Bool[Array, " row"]:
+        """A row that has crossed LongRoPE's switch must wait for a new prefill."""
+        if rope_switch is None:
+            return self.unfinished
+        return self.unfinished & ((self.lengths > rope_switch) == (self.prefilled > rope_switch))
+
+
+class DecodeState(NamedTuple):
+    """The cache is valid for all but each row's last token, which the next step feeds."""
+
+    rows: Rows
+    cache: tuple[KeysValues, ...]
+
+
+def rollback(state: DecodeState, lengths: Int[Array, " row"]) -> DecodeState:
+    """Keep each row's first `lengths` tokens, at least one. Later cache slots are never read."""
+    rows = state.rows
+    kept = jnp.clip(lengths, 1, rows.lengths)
+    whole = kept == rows.lengths
+    return state._replace(
+        rows=rows._replace(
+            lengths=kept, stopped=rows.stopped & whole, overflowed=rows.overflowed & whole
+        )
+    )
+
+
+def empty_state(model: Decoder, rows: int, capacity: int) -> DecodeState:
+    """Rows with no budget, which decoding leaves alone."""
+    arch, counts, flags = model.arch, jnp.zeros(rows, jnp.int32), jnp.zeros(rows, bool)
+    blank = jnp.zeros((rows, arch.kv_heads, capacity, arch.head_dim), model.embedding.dtype)
+    tokens, keys = jnp.zeros((rows, capacity), jnp.int32), jnp.zeros((rows, 2), jnp.uint32)
+    return DecodeState(
+        Rows(tokens, counts + 1, counts, keys, flags, flags, counts),
+        (KeysValues(blank, blank),) * arch.blocks,
+    )
+
+
+def constrain(state: DecodeState, mesh: Mesh | None) -> DecodeState:
+    """Pin the state's sharding, so that every program hands it on as it found it."""
+    if mesh is None:
+        return state
+
+    def pin(tree: tuple, axes: int) -> tuple:
+        sharding = NamedSharding(mesh, head_spec(mesh, *state.cache[0].keys.shape[:axes]))
+        return jax.lax.with_sharding_constraint(tree, sharding)
+
+    return DecodeState(Rows(*pin(state.rows, 1)), pin(state.cache, 2))
