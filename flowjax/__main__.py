@@ -1,0 +1,5 @@
+import sys
+
+from flowjax.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Held-out figures, always beside simple baselines."""

@@ -1,0 +1,81 @@
+"""From a validator's logits to the fields that an audit writes."""
+
+import base64
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from flowjax.data.rows import Status, read_answer
+from flowjax.extraction import Reading, Skipped
+from flowjax.validator.scoring import Scored, position_tokens
+from flowjax.validator.settings import ValidatorSettings
+
+# A longer answer's grid is pooled down to this many columns.
+_GRID_COLUMNS = 128
+
+
+def no_verdict(item: Skipped) -> dict[str, Any]:
+    nothing = dict.fromkeys(["score", "flagged", "culprit"])
+    return {
+        "status": item.status.value,
+        "status_detail": item.detail,
+        **nothing,
+        "flagged_spans": [],
+    }
+
+
+def verdict(
+    item: Reading, scored: Scored, settings: ValidatorSettings, threshold: float
+) -> dict[str, Any]:
+    answer, tokens = read_answer(item.row), len(item.offsets)
+    by_token = np.full((tokens, len(scored.events)), -np.inf)
+    np.maximum.at(by_token, position_tokens(tokens, settings), scored.events.T)
+    token, block = map(int, np.unravel_index(by_token.argmax(), by_token.shape))
+    score, event_scores = float(expit(scored.logit)), expit(by_token)
+
+    def span(first: int, last: int) -> dict[str, Any]:
+        start, end = int(item.offsets[first, 0]), int(item.offsets[last, 1])
+        if text := answer[start:end].strip():
+            start = answer.index(text, start)
+            end = start + len(text)
+        return {"start": start, "end": end, "text": answer[start:end]}
+
+    fields = {
+        "status": Status.OK.value,
+        "score": score,
+        "flagged": score >= threshold,
+        "culprit": {"token": token, "block": block, **span(token, token)},
+        "flagged_spans": [],
+    }
+    if score < threshold:
+        return fields
+    token_scores = event_scores.max(axis=1)
+    # Logsumexp pooling can flag an answer in which no single token passes the threshold.
+    runs = _runs(token_scores >= min(threshold, token_scores.max()), item.offsets)
+    spans = [span(a, b) | {"score": float(token_scores[a : b + 1].max())} for a, b in runs]
+    return fields | {"flagged_spans": spans, "event_scores": _quantised(event_scores, item.offsets)}
+
+
+def _runs(marked: np.ndarray, offsets: np.ndarray) -> list[tuple[int, int]]:
+    """(first, last) of each run of marked tokens. Runs that share a character are one."""
+    runs: list[tuple[int, int]] = []
+    for is_marked, members in groupby(range(len(marked)), marked.__getitem__):
+        tokens = list(members)
+        if is_marked:
+            joined = runs and offsets[tokens[0], 0] < offsets[runs[-1][1], 1]
+            runs.append((runs.pop()[0] if joined else tokens[0], tokens[-1]))
+    return runs
+
+
+def _quantised(scores: np.ndarray, offsets: np.ndarray) -> dict[str, Any]:
+    step = -(-len(scores) // _GRID_COLUMNS)
+    firsts = np.arange(0, len(scores), step)
+    pooled = np.rint(255 * np.maximum.reduceat(scores, firsts)).astype(np.uint8)
+    return {
+        "blocks": scores.shape[1],
+        "tokens_per_column": step,
+        "starts": offsets[firsts, 0].tolist(),
+        "values": base64.b64encode(pooled.tobytes()).decode(),
+    }

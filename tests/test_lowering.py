@@ -1,0 +1,115 @@
+"""The compiled steps lower for accelerators, at the shapes of the paper's models. None is run."""
+
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import pytest
+from flax import nnx
+from jax import ShapeDtypeStruct as Shape
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+
+import flowjax
+from flowjax.decoding.scheduler import decode_step, prefill_step
+from flowjax.decoding.state import empty_state
+from flowjax.extraction import Lanes, lane_signatures
+from flowjax.models.configs import parse_config
+from flowjax.models.decoder import Decoder
+from flowjax.models.kernels import plan_target
+from flowjax.models.sharding import weight_sharding
+from flowjax.validator import training
+from tests.support.published import PAPER_MODELS
+
+PAPER = flowjax.load_config(Path(__file__).parents[1] / "configs" / "paper.yaml")
+MESH = AbstractMesh((2, 4), ("data", "model"))
+
+
+def rows(*shape, dtype=jnp.int32):
+    return Shape((2, *shape), dtype, sharding=NamedSharding(MESH, PartitionSpec("data")))
+
+
+LANES = Lanes(
+    rows(512), flowjax.Layout(rows(512), rows(512), rows()), rows(128), rows(128, dtype=bool)
+)
+
+
+def abstract_model(name, platform):
+    arch, dtype = parse_config(PAPER_MODELS[name]), jnp.dtype("bfloat16")
+    target = plan_target(platform, arch, dtype, MESH)
+    return Decoder(arch, lambda w: Shape(w.shape, dtype, sharding=weight_sharding(w, MESH)), target)
+
+
+def lower(platform, function, *arguments):
+    # cuDNN's call has no promise of stable serialisation, which running it does not need.
+    allowed = [jax.export.DisabledSafetyCheck.custom_call("__cudnn$fmhaScaleBiasSoftmax")]
+    exported = jax.export.export(jax.jit(function), platforms=[platform], disabled_checks=allowed)(
+        *arguments
+    )
+    assert exported.platforms == (platform,)
+    return exported
+
+
+@pytest.fixture(autouse=True)
+def cudnn_is_present(monkeypatch):
+    monkeypatch.setattr(
+        "jax._src.cudnn.fused_attention_stablehlo.check_cudnn_version", lambda: 91_000
+    )
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("name", PAPER_MODELS)
+def test_audit_decode_and_training_steps_lower(name, platform):
+    model, settings = abstract_model(name, platform), flowjax.FlowSettings()
+    arch, windows = model.arch, flowjax.depth_windows(model.arch.blocks, settings)
+    frames = flowjax.Frames(
+        jnp.zeros((len(windows.starts), arch.dim, 8)), jnp.zeros((arch.blocks, 8))
+    )
+    audit = lower(
+        platform, lambda *inputs: lane_signatures(*inputs, settings), model, frames, LANES
+    )
+    assert audit.out_avals[0].shape == (2, arch.blocks, 128, 10) and audit.nr_devices == 8
+    fused = {"cuda": "cudnn$fmha", "tpu": "tpu_custom_call"}[platform]
+    assert (fused in audit.mlir_module()) == (platform == "tpu" or "Gemma" not in name)
+
+    def step(model, state):
+        return decode_step(model, state, jnp.array([1, 2]), flowjax.Sampling(0.7, 20, 0.8, 1.05))
+
+    state = jax.eval_shape(lambda model: empty_state(model, 16, 1024), model)
+    assert lower(platform, step, model, state).out_avals[-1].shape == (
+        16,
+        arch.kv_heads,
+        1024,
+        arch.head_dim,
+    )
+    lower_training(platform, arch.blocks, flowjax.Config())
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_prefill_and_the_papers_preset_lower(platform):
+    model = abstract_model("Qwen2.5-7B", platform)
+    assert len(lower(platform, prefill_step, model, LANES.ids, LANES.layout).out_avals) == 2 * 28
+    audit = lower(
+        platform, lambda model, lanes: lane_signatures(model, None, lanes, PAPER.flow), model, LANES
+    )
+    assert audit.out_avals[0].shape == (2, 28, 128, 10)
+    lower_training(platform, 28, PAPER)
+
+
+def lower_training(platform, blocks, config):
+    def step(validator, *batch):
+        moments = training.optimiser(config.training).init(nnx.state(validator, nnx.Param))
+        gradients = training.gradient_step(validator, *batch, 0)
+        return jax.tree.leaves(
+            training.update_step(validator, moments, [gradients], config.training)
+        )
+
+    validator = flowjax.Validator(blocks, config.validator, rngs=nnx.Rngs(0))
+    floats = [
+        rows(*shape, dtype=jnp.float32) for shape in [(blocks, 128, 10), (), (), (128,), (128,)]
+    ]
+    leaves, structure = jax.tree.flatten(validator)
+    batch = (floats[0], LANES.valid, training.Targets(*floats[1:]))
+    exported = lower(
+        platform, lambda leaves, *batch: step(structure.unflatten(leaves), *batch), leaves, *batch
+    )
+    assert exported.nr_devices == 8
