@@ -27,6 +27,8 @@ _EXPORTS = {
     "flow.subspace": ["fit_subspace"],
     "flow.transport": ["geometric_drift", "procrustes"],
     "flow.windows": ["depth_windows"],
+    "labelling.judge": ["Judge"],
+    "labelling.labels": ["iter_labels", "label"],
     "language_model": ["LanguageModel"],
     "models.decoder": ["trace"],
     "models.layout": ["Layout"],

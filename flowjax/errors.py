@@ -1,8 +1,8 @@
-"""Errors that the user can put right. The command line prints them and exits with 2."""
+"""The errors that the command line prints without a traceback."""
 
 
 class FlowjaxError(ValueError):
-    """Bad usage or bad input; the message names the cause."""
+    """Bad usage or bad input; the message names the cause. The command line exits with 2."""
 
 
 class DataError(FlowjaxError):
@@ -19,6 +19,10 @@ class ModelError(FlowjaxError):
 
 class DetectorError(FlowjaxError):
     """A detector or signature store is damaged, or belongs to another model."""
+
+
+class JudgeError(RuntimeError):
+    """The judge's endpoint cannot be used. The command line exits with 1."""
 
 
 def require_positive(settings: object, names: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -46,6 +46,7 @@ class Reading:
     row: Row
     signatures: Float[np.ndarray, "block position 10"]
     offsets: Int[np.ndarray, "token 2"]  # each answer token's characters
+    status: ClassVar[Status] = Status.OK
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,12 @@ from scipy.special import expit
 from flowjax.config import Config
 from flowjax.data.examples import Example, require_both_classes
 from flowjax.detector import Detector
-from flowjax.evaluation.metrics import choose_threshold, held_out_figures
+from flowjax.evaluation.metrics import held_out_figures
 from flowjax.extraction import Reading, Skipped
 from flowjax.progress import progress_bar
 from flowjax.recipe import Recipe
 from flowjax.validator.scoring import position_tokens, score_grids
+from flowjax.validator.selection import choose_threshold
 from flowjax.validator.settings import ValidatorSettings
 from flowjax.validator.training import Sample, fit_validator
 

@@ -78,16 +78,16 @@ def _write_items(
         (payload / "rows.jsonl").open("w", encoding="utf-8", errors="backslashreplace") as lines,
     ):
         for item in items:
-            record: dict[str, Any]
+            record: dict[str, Any] = {"row": dict(item.row), "status": item.status}
             if isinstance(item, Skipped):
-                record = {"status": item.status, "detail": item.detail}
+                record |= {"detail": item.detail}
             else:
-                record = {"status": Status.OK, "start": sizes["positions"], "offsets": item.offsets}
+                record |= {"start": sizes["positions"], "offsets": item.offsets}
                 values.write(item.signatures.swapaxes(0, 1).astype("<f4").tobytes())
                 sizes["positions"] += item.signatures.shape[1]
                 sizes["blocks"] = len(item.signatures)
-            lines.write(json_line({"row": dict(item.row), **record}))
-            statuses[record["status"].value] += 1
+            lines.write(json_line(record))
+            statuses[item.status.value] += 1
     return {"rows": statuses.total(), **sizes}
 
 

@@ -41,7 +41,8 @@ def compare(
     ids = [detector.extractor.encode(row).tokens.tolist() for row in rows]
     first, _ = timed(partial(detector.audit, rows))
     print(
-        f"  {len(rows)} rows, {sum(map(len, ids))} tokens; with compilation, the first audit took {first:.1f} s"
+        f"  {len(rows)} rows, {sum(map(len, ids))} tokens; "
+        f"with compilation, the first audit took {first:.1f} s"
     )
 
     rivals = {f"flowjax {detector.extractor.model.dtype}": lambda: len(detector.audit(rows))}

@@ -21,7 +21,9 @@ def build_parser() -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=job, description=f"{job.capitalize()}.")
         if out:
             added.add_argument("--out", type=Path, required=True, help=out)
-        _add_run_options(added)
+        added.add_argument("--quiet", action="store_true", help="show no progress bars")
+        if name != "label":
+            _add_run_options(added)
         return added
 
     command("demo", "audit a dozen examples with the bundled detector")
@@ -53,6 +55,13 @@ def build_parser() -> argparse.ArgumentParser:
         help="the chat template or the paper's plain text (default: chat, if the model has one)",
     )
 
+    label = command("label", "label answers, for training", "the JSON Lines file to write")
+    label.add_argument("file", type=Path, help=_ROWS)
+    label.add_argument(
+        "--by", choices=["gold", "judge"], required=True, help="match gold answers, or ask a model"
+    )
+    _add_judge_options(label)
+
     extract = command("extract", "store flow signatures", "the store folder to write")
     extract.add_argument("file", type=Path, help=_ROWS)
     extract.add_argument(
@@ -74,6 +83,28 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_judge_options(parser: argparse.ArgumentParser) -> None:
+    judge = parser.add_argument_group("the judge (the rows' text is sent to it)")
+    judge.add_argument(
+        "--base-url", metavar="URL", help="an OpenAI-compatible endpoint, ending in /v1"
+    )
+    judge.add_argument("--model", help="the judge's name there")
+    judge.add_argument(
+        "--api-key-env",
+        metavar="NAME",
+        help="the variable with the key (default: FLOWJAX_JUDGE_API_KEY)",
+    )
+    judge.add_argument("--concurrency", type=int, help="requests at once (default: 4)")
+    judge.add_argument("--retries", type=int, help="for each request (default: 5)")
+    judge.add_argument(
+        "--response-format",
+        choices=["json_schema", "json_object", "none"],
+        help="default: json_schema",
+    )
+    judge.add_argument("--temperature", type=float, help="default: the endpoint's own")
+    judge.add_argument("--max-tokens", type=int, help="in a reply (default: the endpoint's own)")
+
+
 def _add_run_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("running the model")
     group.add_argument(
@@ -85,7 +116,6 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
         "--batch-size", type=int, metavar="ROWS", help="an upper limit on rows at once"
     )
     group.add_argument("--mesh", help="such as data=2,model=4 or 2x4 (default: all devices)")
-    group.add_argument("--quiet", action="store_true", help="show no progress bars")
 
     hosts = parser.add_argument_group(
         "several hosts (run the same command on each; the first writes)"

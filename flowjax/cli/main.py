@@ -6,7 +6,8 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from flowjax.cli.arguments import build_parser
-from flowjax.errors import ConfigError, FlowjaxError
+from flowjax.cli.commands import COMMANDS
+from flowjax.errors import ConfigError, FlowjaxError, JudgeError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -17,11 +18,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.quiet:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
-        _join_hosts(args)
-        from flowjax.cli.commands import COMMANDS  # slow, so after --help and usage errors
-
+        args.first_host = args.command == "label" or _join_hosts(args) == 0
         COMMANDS[args.command](args)
-    except (FlowjaxError, OSError) as error:
+    except (FlowjaxError, JudgeError, OSError) as error:
         print(f"flowjax: {error}", file=sys.stderr)
         return 2 if isinstance(error, FlowjaxError) else 1
     except KeyboardInterrupt:
@@ -30,10 +29,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _join_hosts(args: Namespace) -> None:
+def _join_hosts(args: Namespace) -> int:
+    """This host's index."""
     given = [value is not None for value in (args.coordinator, args.num_processes, args.process_id)]
     if not (args.distributed or any(given)):
-        return
+        return 0
     if not (args.distributed or all(given)):
         raise ConfigError("Give --coordinator, --num-processes and --process-id together.")
     import jax
@@ -49,3 +49,4 @@ def _join_hosts(args: Namespace) -> None:
         )
     except ValueError as error:
         raise ConfigError(f"Cannot join the other hosts: {error}") from error
+    return jax.process_index()

@@ -49,6 +49,12 @@ def generate(counts: Outcomes, out: Path) -> str:
     return f"Answered {sum(reasons.values())} rows{endings}.{_passed_over(counts)} Wrote {out}."
 
 
+def label(counts: Outcomes, out: Path) -> str:
+    wrong = counts.get(("ok", 1), 0)
+    total = wrong + counts.get(("ok", 0), 0)
+    return f"Labelled {wrong} of {total} answers hallucinated.{_passed_over(counts)} Wrote {out}."
+
+
 def extract(statuses: Mapping[str, int], out: Path) -> str:
     others = _passed_over({(status, None): count for status, count in statuses.items()})
     return f"Stored the signatures of {statuses.get('ok', 0)} rows.{others} Wrote {out}."

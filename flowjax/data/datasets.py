@@ -36,7 +36,7 @@ def halueval_rows(row: Row, pairs: bool) -> list[Row]:
 
     if "answer" in row:  # its own answer, or one that flowjax wrote
         variants: list[dict[str, Any]] = [{}]
-        if "original_label" in row:
+        if "original_label" in row:  # the line's label was about another answer
             added.pop("label", None)
     elif f"right_{noun}" in row and f"hallucinated_{noun}" in row:
         kinds = enumerate(["right", "hallucinated"])

@@ -22,6 +22,8 @@ class Status(StrEnum):
     NO_ANSWER = "no_answer"
     TOO_LONG = "too_long"
     NOT_FINITE = "not_finite"
+    NO_GOLD = "no_gold"
+    UNJUDGED = "unjudged"
 
 
 class RowError(Exception):
@@ -58,6 +60,8 @@ def as_row(value: Any) -> Row:
 
 def field(row: Row, name: str) -> Any:
     """A field in any letter case; None where it is absent, null or a data frame's NaN."""
+    if isinstance(row, UnreadableRow):
+        raise RowError(Status.INVALID_ROW, row.reason)
     if name not in row:
         matches = [key for key in row if str(key).strip().lower() == name]
         if len(matches) > 1:
@@ -72,9 +76,7 @@ def field(row: Row, name: str) -> Any:
 
 
 def read_request(row: Row) -> Request:
-    if isinstance(row, UnreadableRow):
-        raise RowError(Status.INVALID_ROW, row.reason)
-    context, turns = _context(field(row, "context")), _turns(row)
+    context, turns = "\n\n".join(_texts(row, "context")), _turns(row)
     if turns and turns[-1][0] == "assistant":
         turns.pop()
     if turns and turns[-1][0] != "user":
@@ -106,6 +108,11 @@ def read_answer(row: Row) -> str:
     return answer
 
 
+def read_golds(row: Row) -> list[str]:
+    """The right answers, any one of which will do."""
+    return _texts(row, "gold")
+
+
 def _text(value: Any, name: str) -> str:
     if value is None:
         return ""
@@ -119,7 +126,9 @@ def _text(value: Any, name: str) -> str:
         raise RowError(Status.INVALID_ROW, f"{name} holds half of a surrogate pair.") from error
 
 
-def _context(value: Any) -> str:
+def _texts(row: Row, name: str) -> list[str]:
+    """The parts of a field that may be one text or a list, without the blank ones."""
+    value = field(row, name)
     if isinstance(value, str) and value.lstrip().startswith("["):
         try:  # a list that went through a spreadsheet cell
             parsed = json.loads(value)
@@ -127,7 +136,7 @@ def _context(value: Any) -> str:
         except (ValueError, RecursionError):
             pass
     parts = value if isinstance(value, list | tuple) else [value]
-    return "\n\n".join(filter(None, (_text(part, "context").strip() for part in parts)))
+    return list(filter(None, (_text(part, name).strip() for part in parts)))
 
 
 def _turns(row: Row) -> list[tuple[str, str]]:

@@ -12,6 +12,7 @@ from typing import IO, Any
 
 from filelock import FileLock
 
+from flowjax.data.outputs import Fields
 from flowjax.data.rows import Row
 from flowjax.errors import DataError, DetectorError
 
@@ -49,8 +50,8 @@ def write_rows(rows: Iterable[Row], path: str | os.PathLike[str]) -> None:
         file.writelines(map(json_line, rows))
 
 
-def check_output_file(path: Path, source: Path, own_field: str) -> None:
-    """Refuse to overwrite the input, or a file whose rows lack the command's `own_field`."""
+def check_output_file(path: Path, source: Path, fields: Fields) -> None:
+    """Refuse to overwrite the input, or a file whose rows lack the command's own `fields`."""
     if not path.exists():
         return
     if not path.is_file():
@@ -59,7 +60,7 @@ def check_output_file(path: Path, source: Path, own_field: str) -> None:
         raise DataError(f"{path} is the input; name another file to write.")
     with path.open("rb") as file:
         first = file.readline()
-    if first and not all(f'"{name}": '.encode() in first for name in ("status", own_field)):
+    if first and not all(f'"{name}": '.encode() in first for name in fields.always):
         raise DataError(f"{path} exists and is not this command's output; name another file.")
 
 

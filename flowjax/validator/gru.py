@@ -27,22 +27,25 @@ class Gru(nnx.Module):
 
     def __call__(
         self, inputs: Float[Array, "step *lead inputs"], valid: Bool[Array, "step *lead"]
-    ) -> Float[Array, "step *lead width"]:
-        recurrent, bias, initial = self.recurrent[...], self.candidate_bias[...], self.initial[...]
+    ) -> Float[Array, "step_and_one *lead width"]:
+        """The initial state, then the state after each step."""
 
-        def step(state: Array, given: tuple[Array, Array]) -> tuple[Array, Array]:
+        def advance(state: Array, given: tuple[Array, Array]) -> tuple[Array, Array]:
             driven, counts = given
-            reset_in, keep_in, candidate_in = jnp.split(driven, 3, axis=-1)
-            reset, keep, candidate = jnp.split(
-                exact_einsum("...w,wv->...v", state, recurrent), 3, -1
-            )
-            candidate = jnp.tanh(
-                candidate_in + jax.nn.sigmoid(reset_in + reset) * (candidate + bias)
-            )
-            moved = candidate + jax.nn.sigmoid(keep_in + keep) * (state - candidate)
-            state = jnp.where(counts[..., None], moved, state)
+            state = jnp.where(counts[..., None], self.step(state, driven), state)
             return state, state
 
-        start = jnp.broadcast_to(initial, (*inputs.shape[1:-1], len(initial)))
+        start = jnp.broadcast_to(self.initial[...], (*inputs.shape[1:-1], *self.initial.shape))
         # The input projection has no recurrence, so it is one large product outside the loop.
-        return lax.scan(step, start, (self.input(inputs), valid))[1]
+        _, states = lax.scan(advance, start, (self.input(inputs), valid))
+        return jnp.concatenate([start[None], states])
+
+    def step(
+        self, state: Float[Array, "*lead width"], driven: Float[Array, "*lead gates"]
+    ) -> Float[Array, "*lead width"]:
+        """The next state, for inputs that have been through `self.input`."""
+        reset_in, keep_in, new_in = jnp.split(driven, 3, axis=-1)
+        recurrent = exact_einsum("...w,wv->...v", state, self.recurrent[...])
+        reset, keep, new = jnp.split(recurrent, 3, axis=-1)
+        new = jnp.tanh(new_in + jax.nn.sigmoid(reset_in + reset) * (new + self.candidate_bias[...]))
+        return new + jax.nn.sigmoid(keep_in + keep) * (state - new)

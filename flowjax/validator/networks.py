@@ -57,7 +57,7 @@ class FlatNetwork(nnx.Module):
         rows, blocks, positions, _ = grid.shape
         events = grid.reshape(rows, blocks * positions, -1).swapaxes(0, 1)
         hidden = _dropout(jax.nn.gelu(self.expand(events), approximate=False), self.dropout, key)
-        states = self.gru(self.norm(self.embed(hidden)), jnp.tile(mask, blocks).T)
+        states = self.gru(self.norm(self.embed(hidden)), jnp.tile(mask, blocks).T)[1:]
         return self.head(states)[..., 0].T.reshape(rows, blocks, positions)
 
 

@@ -14,10 +14,10 @@ from jaxtyping import Array, Bool, Float
 
 from flowjax.data.batching import chunks, round_up
 from flowjax.errors import ConfigError
-from flowjax.evaluation.metrics import auroc
 from flowjax.models.sharding import replicate, shard_rows, to_host
 from flowjax.validator.networks import LOG_FLOOR, Grid, Mask, Standardise, Statistic, Validator
 from flowjax.validator.scoring import AnswerGrid, pad_grids, score_grids
+from flowjax.validator.selection import auroc
 from flowjax.validator.settings import TrainingSettings, ValidatorSettings
 
 # A CPU pays for padding, so there a step's rows are sorted by length and run this many at a time.

@@ -56,7 +56,8 @@ def test_the_commands_chain(rows, tiny, tmp_path, capsys):
 
 def test_bad_rows_give_valid_json_and_exit_0(rows, detector_path, tmp_path):
     rows.write_text(
-        '{"question": "q", "answer": "a", "x": NaN}\n{"cut\n{"question": "q", "answer": "\\ud800"}\n'
+        '{"question": "q", "answer": "a", "x": NaN}\n'
+        '{"cut\n{"question": "q", "answer": "\\ud800"}\n'
     )
     assert run("audit", rows, "--detector", detector_path, *FLOAT32, "--out", "out.jsonl") == 0
     results = read_lines(tmp_path / "out.jsonl")

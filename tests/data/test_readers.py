@@ -62,9 +62,11 @@ def test_an_unreadable_file_names_the_cause(tmp_path, content, message):
         list(read_rows(tmp_path / "rows"))
 
 
-NAMES = st.sampled_from(
-    ["question", "Answer", "answer", "context", "messages", "role", "content", "text", "label", "spans", "start", "knowledge", "document", "summary", "user_query", "chatgpt_response", "hallucination_spans", "source_id", "response", "labels"]
+FIELDS = (
+    "question Answer answer context messages role content text label spans start knowledge "
+    "document summary user_query chatgpt_response hallucination_spans source_id response labels"
 )
+NAMES = st.sampled_from(FIELDS.split())
 VALUES = st.recursive(
     st.none() | st.booleans() | st.floats() | st.integers() | st.text(max_size=4),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(NAMES, inner, max_size=6),

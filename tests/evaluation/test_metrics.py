@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from flowjax.evaluation.metrics import auroc, choose_threshold, held_out_figures
+from flowjax.evaluation.metrics import held_out_figures
+from flowjax.validator.selection import auroc, choose_threshold
 
 
 def test_auroc_counts_ordered_pairs_and_halves_ties():

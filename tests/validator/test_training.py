@@ -5,8 +5,8 @@ import optax
 from flax import nnx
 
 from flowjax import Validator, ValidatorSettings, make_mesh
-from flowjax.evaluation.metrics import auroc
 from flowjax.validator.scoring import score_grids
+from flowjax.validator.selection import auroc
 from flowjax.validator.settings import TrainingSettings
 from flowjax.validator.training import Sample, Weighing, fit_validator, gradient_step
 

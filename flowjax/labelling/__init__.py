@@ -1,0 +1,1 @@
+"""Labels answers by their gold answers, or by a judge model. Nothing here imports JAX."""
