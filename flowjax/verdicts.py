@@ -1,7 +1,7 @@
 """From a validator's logits to the fields that an audit writes."""
 
 import base64
-from itertools import groupby
+import re
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,9 @@ from flowjax.validator.settings import ValidatorSettings
 
 # A longer answer's grid is pooled down to this many columns.
 _GRID_COLUMNS = 128
+# Between two letters or digits, leaving out the scripts that put no spaces between words.
+_LETTER = r"[^\W\u0e00-\u0eff\u2e80-\u9fff]"
+_INSIDE_WORD = re.compile(f"(?<={_LETTER})(?={_LETTER})")
 
 
 def no_verdict(item: Skipped) -> dict[str, Any]:
@@ -53,20 +56,20 @@ def verdict(
         return fields
     token_scores = event_scores.max(axis=1)
     # Logsumexp pooling can flag an answer in which no single token passes the threshold.
-    runs = _runs(token_scores >= min(threshold, token_scores.max()), item.offsets)
+    runs = _runs(token_scores >= min(threshold, token_scores.max()), item.offsets, answer)
     spans = [span(a, b) | {"score": float(token_scores[a : b + 1].max())} for a, b in runs]
     return fields | {"flagged_spans": spans, "event_scores": _quantised(event_scores, item.offsets)}
 
 
-def _runs(marked: np.ndarray, offsets: np.ndarray) -> list[tuple[int, int]]:
-    """(first, last) of each run of marked tokens. Runs that share a character are one."""
-    runs: list[tuple[int, int]] = []
-    for is_marked, members in groupby(range(len(marked)), marked.__getitem__):
-        tokens = list(members)
-        if is_marked:
-            joined = runs and offsets[tokens[0], 0] < offsets[runs[-1][1], 1]
-            runs.append((runs.pop()[0] if joined else tokens[0], tokens[-1]))
-    return runs
+def _runs(marked: np.ndarray, offsets: np.ndarray, answer: str) -> list[tuple[int, int]]:
+    """(first, last) token of each run of words that have a marked token."""
+    starts_word = [
+        token == 0 or not (start < offsets[token - 1, 1] or _INSIDE_WORD.match(answer, start))
+        for token, start in enumerate(offsets[:, 0])
+    ]
+    words = np.cumsum(starts_word)
+    edges = np.flatnonzero(np.diff(np.isin(words, words[marked]), prepend=False, append=False))
+    return list(zip(edges[::2], edges[1::2] - 1, strict=True))
 
 
 def _quantised(scores: np.ndarray, offsets: np.ndarray) -> dict[str, Any]:

@@ -62,22 +62,41 @@ class FlatNetwork(nnx.Module):
 
 
 class CausalNetwork(nnx.Module):
-    """PLACEHOLDER"""
+    """Each block embeds its events with weights of its own; a GRU reads their sum along tokens."""
 
     def __init__(self, blocks: int, settings: ValidatorSettings, rngs: nnx.Rngs) -> None:
+        def per_block(inputs: int, outputs: int, scale: float) -> nnx.Param:
+            noise = jax.random.normal(rngs.params(), (blocks, inputs, outputs), jnp.float32)
+            return nnx.Param(noise * scale / inputs**0.5)
+
+        # The sum starts near zero, so that little noise has to be unlearned from few rows.
+        small, width = 0.1 / blocks**0.5, settings.embedding_width
         self.dropout = settings.dropout
-        shape = (blocks, _FEATURES, settings.embedding_width)
-        self.embed = nnx.Param(
-            jax.random.normal(rngs.params(), shape, jnp.float32) / (blocks * _FEATURES) ** 0.5
-        )
-        self.gru = Gru(settings.embedding_width, settings.gru_width, rngs)
+        self.expand = per_block(_FEATURES, settings.mlp_width, 1.0)
+        self.expand_bias = nnx.Param(jnp.zeros((blocks, 1, settings.mlp_width), jnp.float32))
+        self.embed = per_block(settings.mlp_width, width, small)
+        self.shortcut = per_block(_FEATURES, width, small)
+        self.gru = Gru(width, settings.gru_width, rngs)
         self.head = linear(settings.gru_width, 1, rngs)
 
     def __call__(self, grid: Grid, mask: Mask, key: Array | None) -> Events:
-        parts = exact_einsum("rbpf,bfe->bpre", grid, self.embed[...])
-        token = self.head(self.gru(parts.sum(0), mask.T))[..., 0].T
-        share = parts[..., 0].transpose(2, 0, 1)
-        return token[:, None] + share - share.max(1, keepdims=True)
+        hidden = exact_einsum("rbpf,bfh->rbph", grid, self.expand[...]) + self.expand_bias[...]
+        paths = [(jax.nn.relu(hidden), self.embed[...]), (grid, self.shortcut[...])]
+        summed = jnp.add(*(exact_einsum("rbpi,bie->pre", x, weights) for x, weights in paths))
+        summed = _dropout(summed, self.dropout, key)
+        states = self.gru(summed, mask.T)
+
+        def logits_from(inputs: Array) -> Array:
+            return self.head(self.gru.step(states[:-1], self.gru.input(inputs))).sum()
+
+        # A position's logit goes to the block whose embedding raises it most, to first order.
+        # The other blocks get less by as much as they contribute less.
+        slopes = jax.grad(logits_from)(summed)
+        shares = jnp.add(
+            *(exact_einsum("rbpi,bie,pre->rbp", x, weights, slopes) for x, weights in paths)
+        )
+        behind = jax.lax.stop_gradient(shares - shares.max(axis=1, keepdims=True))
+        return self.head(states[1:])[..., 0].T[:, None] + behind
 
 
 class Validator(nnx.Module):

@@ -12,7 +12,7 @@ class ValidatorSettings:
     inputs: Literal["standardised", "layer_norm"] = "standardised"
     evidence: Literal["reading", "deciding"] = "reading"
     pooling: Literal["max", "logsumexp"] = "max"
-    mlp_width: int = 32
+    mlp_width: int = 16
     embedding_width: int = 16
     gru_width: int = 32
     dropout: float = 0.1
@@ -28,7 +28,7 @@ class TrainingSettings:
     weight_decay: float = 1e-2
     clip_norm: float = 1.0
     batch_rows: int = 32
-    epochs: int = 40
+    epochs: int = 30
     patience: int | None = 8
     use_spans: bool = True
     test_share: float = 0.2

@@ -15,6 +15,9 @@ from flowjax.validator.settings import ValidatorSettings
 def save_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
     with _checkpointer() as checkpointer:
         checkpointer.save(path, arrays)
+    # Orbax writes the absolute path into its marker, and detectors get passed around.
+    for marker in path.glob("commit_success.txt"):
+        marker.write_text("")
 
 
 def load_arrays(path: Path) -> dict[str, np.ndarray]:

@@ -1,0 +1,36 @@
+# flowjax's defaults. A config needs only the keys that it changes; see docs/configuration.md.
+prompt: auto
+flow:
+  scope: calibrated
+  states: normalised
+  centre: stored
+  anchor: last
+  window_length: 8
+  window_stride: 4
+  competitors: 8
+  rank: 8
+  max_directions: 20000
+  quadrature_nodes: 3
+  calibration_positions: 512
+  seed: 0
+validator:
+  network: causal
+  inputs: standardised
+  evidence: reading
+  pooling: max
+  mlp_width: 16
+  embedding_width: 16
+  gru_width: 32
+  dropout: 0.1
+training:
+  learning_rate: 3.0e-3
+  weight_decay: 1.0e-2
+  clip_norm: 1.0
+  batch_rows: 32
+  epochs: 30
+  patience: 8
+  use_spans: true
+  test_share: 0.2
+  validation_share: 0.2
+  false_alarm_rate: 0.1
+  seed: 0
