@@ -27,7 +27,7 @@ training:
   weight_decay: 1.0e-2
   clip_norm: 1.0
   batch_rows: 32
-  epochs: 30
+  epochs: 100
   patience: 8
   use_spans: true
   test_share: 0.2

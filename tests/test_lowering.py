@@ -4,10 +4,11 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from flax import nnx
 from jax import ShapeDtypeStruct as Shape
-from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import flowjax
 from flowjax.decoding.scheduler import decode_step, prefill_step
@@ -21,7 +22,8 @@ from flowjax.validator import training
 from tests.support.published import PAPER_MODELS
 
 PAPER = flowjax.load_config(Path(__file__).parents[1] / "configs" / "paper.yaml")
-MESH = AbstractMesh((2, 4), ("data", "model"))
+# cuDNN's call cannot be lowered on an abstract mesh, so one device stands in for all eight.
+MESH = Mesh(np.full((2, 4), jax.devices()[0]), ("data", "model"))
 
 
 def rows(*shape, dtype=jnp.int32):

@@ -64,8 +64,8 @@ def main() -> None:
     parser.add_argument("--dtype", help="flowjax's (default: its own choice)")
     parser.add_argument("--peer-dtypes", nargs="+", default=["bfloat16", "float32"])
     parser.add_argument("--peer-batch-sizes", nargs="+", type=int, default=[16, 32, 64])
-    parser.add_argument("--prompts", type=int, default=256, help="0 times one prompt only")
-    parser.add_argument("--max-new-tokens", type=int, default=64)
+    parser.add_argument("--prompts", type=int, default=256, help="1 gives one long answer")
+    parser.add_argument("--max-new-tokens", type=int, default=128)
     parser.add_argument("--rounds", type=int, default=1)
     args = parser.parse_args()
 
@@ -73,8 +73,9 @@ def main() -> None:
     model = flowjax.LanguageModel(args.model, dtype=args.dtype)
     peers = {dtype: Peer(args.model, dtype) for dtype in args.peer_dtypes}
     story = [{"question": "Write a long story about a lighthouse keeper."}]
-    compare(model, peers, story, [1], args.max_new_tokens, 5 * args.rounds)
-    if args.prompts:
+    if args.prompts == 1:
+        compare(model, peers, story, [1], args.max_new_tokens, args.rounds)
+    else:
         rows = mixed_prompts(args.data, args.prompts)
         compare(model, peers, rows, args.peer_batch_sizes, args.max_new_tokens, args.rounds)
 

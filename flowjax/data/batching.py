@@ -49,10 +49,10 @@ def round_up(size: int, smallest: int, ratio: int = 2) -> int:
     return smallest
 
 
-def lane_width(tokens: int) -> int:
+def lane_width(tokens: int, halves_from: int = 2048) -> int:
     """Powers of two, with a step between them where padding starts to cost seconds."""
     width = round_up(tokens, 64)
-    return width * 3 // 4 if width >= 2048 and tokens <= width * 3 // 4 else width
+    return width * 3 // 4 if width >= halves_from and tokens <= width * 3 // 4 else width
 
 
 def packed_batches(

@@ -84,7 +84,7 @@ def prefill(model: Decoder, state: DecodeState, width: int) -> DecodeState:
     rows = state.rows
     mask = jnp.arange(width) < rows.lengths[:, None]
     fresh = model.run(jnp.where(mask, rows.tokens[:, :width], 0), Layout.from_mask(mask)).cache
-    cache = jax.tree.map(lambda old, new: old.at[:, :, :width].set(new), state.cache, fresh)
+    cache = jax.tree.map(lambda old, new: old.at[:, :, :width].set(new.astype(old.dtype)), state.cache, fresh)
     return DecodeState(rows._replace(prefilled=rows.lengths), cache)
 
 

@@ -60,7 +60,7 @@ def _admit(
 ) -> DecodeState:
     cache = jax.tree.map(lambda part: part[lanes[:, None], :, slots].swapaxes(1, 2), prefilled)
     new = DecodeState(rows, cache)
-    return constrain(jax.tree.map(lambda a, b: a.at[places].set(b, mode="drop"), state, new), mesh)
+    return constrain(jax.tree.map(lambda a, b: a.at[places].set(b.astype(a.dtype), mode="drop"), state, new), mesh)
 
 
 @partial(jax.jit, static_argnames=("size", "capacity"))
@@ -96,7 +96,7 @@ class Scheduler:
         self._model, self._mesh, self._sampling = model, mesh, sampling
         self._stop_ids = replicate(np.array(stop_ids, np.int32), mesh)
         self._shards = mesh.shape["data"]
-        on_cpu = jax.default_backend() == "cpu"
+        on_cpu = model.target.on_cpu
         self._max_rows = max_rows or self._shards * (64 if on_cpu else 256)
         self._lane_tokens = 1024 if on_cpu else LANE_TOKENS
 
@@ -123,7 +123,7 @@ class Scheduler:
             if self._waiting:
                 until = min(room, self._size) - len(self._waiting[0][1])
             else:
-                until = self._pool_size(len(self._running)) // 4
+                until = max(size for size in self._pool_sizes() if size < len(self._running))
             until = max(0, min(until, len(self._running) - 1))
             self._state = decode_step(
                 self._model, self._state, self._stop_ids, self._sampling, np.int32(until)
@@ -144,7 +144,8 @@ class Scheduler:
                 self._waiting.append((batch, [members[p.sequence] for p in batch.placements]))
 
     def _capacity_for(self, index: int) -> int:
-        return lane_width(self._jobs[index].limit)
+        # Every step reads the whole cache, so its sizes are closer together than lanes' widths.
+        return lane_width(self._jobs[index].limit, halves_from=256)
 
     def _rows_that_fit(self, capacity: int) -> int:
         arch, mesh = self._model.arch, self._mesh
@@ -155,7 +156,7 @@ class Scheduler:
             * arch.kv_heads
             * arch.head_dim
             * capacity
-            * self._model.embedding.dtype.itemsize
+            * self._model.cache_dtype.itemsize
         )
         memory = device_memory()
         # Weights may take 60%, and while the pool changes shape two caches exist.
@@ -164,7 +165,11 @@ class Scheduler:
         return min(self._max_rows, self._shards * per_shard)
 
     def _pool_size(self, rows: int) -> int:
-        return round_up(rows, self._shards, 4)
+        return next(size for size in self._pool_sizes() if size >= rows)
+
+    def _pool_sizes(self) -> list[int]:
+        # Few rows cost about as much as one, so the small sizes are far apart.
+        return [self._shards * rows for rows in (0, 1, 4, *(2**power for power in range(4, 31)))]
 
     def _fit_pool(self) -> None:
         upcoming = self._waiting[0][1] if self._waiting else []

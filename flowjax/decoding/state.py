@@ -56,7 +56,7 @@ def rollback(state: DecodeState, lengths: Int[Array, " row"]) -> DecodeState:
 def empty_state(model: Decoder, rows: int, capacity: int) -> DecodeState:
     """Rows with no budget, which decoding leaves alone."""
     arch, counts, flags = model.arch, jnp.zeros(rows, jnp.int32), jnp.zeros(rows, bool)
-    blank = jnp.zeros((rows, arch.kv_heads, capacity, arch.head_dim), model.embedding.dtype)
+    blank = jnp.zeros((rows, arch.kv_heads, capacity, arch.head_dim), model.cache_dtype)
     tokens, keys = jnp.zeros((rows, capacity), jnp.int32), jnp.zeros((rows, 2), jnp.uint32)
     return DecodeState(
         Rows(tokens, counts + 1, counts, keys, flags, flags, counts),

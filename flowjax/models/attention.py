@@ -66,7 +66,13 @@ def blocked_attention(
 def _scores(
     q: Queries, k: Keys, mask: Bool[Array, "batch query key"], pattern: AttentionPattern
 ) -> Float[Array, "batch kv_head group query key"]:
-    scores = soft_cap(contract("bhgqw,bhkw->bhgqk", q, k) * pattern.scale, pattern.soft_cap)
+    if q.shape[-2] == 1:
+        # A CPU repacks the right operand on every call, so when decoding that must not be the cache.
+        products = lax.optimization_barrier(contract("bhkw,bhgqw->bhkgq", k, q.astype(k.dtype)))
+        products = jnp.moveaxis(products, 2, -1)
+    else:
+        products = contract("bhgqw,bhkw->bhgqk", q, k)
+    scores = soft_cap(products * pattern.scale, pattern.soft_cap)
     return jnp.where(mask[:, None, None], scores, _MASKED)
 
 

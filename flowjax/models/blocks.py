@@ -80,10 +80,7 @@ class Attention(nnx.Module):
             seen = KeysValues(k, v)
             queries = keys = Places(_slots(k), layout.positions, layout.reach)
         else:
-            write = jax.vmap(lambda old, new, at: old.at[:, at].set(new, unique_indices=True))
-            seen = KeysValues(
-                *(write(*pair, layout.positions) for pair in zip(cache, (k, v), strict=True))
-            )
+            seen = KeysValues(_write(cache.keys, k, layout), _write(cache.values, v, layout))
             slots = _slots(seen.keys)
             queries = Places(layout.positions, layout.positions, layout.reach)
             keys = Places(slots, slots, jnp.full_like(slots, slots.shape[1]))
@@ -128,3 +125,12 @@ class Block(nnx.Module):
 
 def _slots(keys: Float[Array, "batch kv_head slot width"]) -> Array:
     return jnp.broadcast_to(jnp.arange(keys.shape[2]), (keys.shape[0], keys.shape[2]))
+
+
+def _write(cache: Array, new: Array, layout: Layout) -> Float[Array, "batch kv_head slot width"]:
+    def one_head(old: Array, new: Array, positions: Array) -> Array:
+        return old.at[positions].set(new.astype(old.dtype), unique_indices=True)
+
+    # An index for each head: with just one, XLA's CPU backend copies a lone row's whole cache.
+    positions = jnp.broadcast_to(layout.positions[:, None], new.shape[:3])
+    return jax.vmap(jax.vmap(one_head))(cache, new, positions)

@@ -59,6 +59,11 @@ class Decoder(nnx.Module):
     def unembedding(self) -> Float[Array, "vocab dim"]:
         return (self.embedding if self.head is None else self.head)[...]
 
+    @property
+    def cache_dtype(self) -> np.dtype:
+        # To write one token to a bfloat16 cache, XLA's CPU backend converts all of it, twice.
+        return np.dtype("float32") if self.target.on_cpu else self.embedding.dtype
+
     def boundary_norms(self) -> BoundaryNorms:
         """Each block's input norm, then the final norm, without their biases."""
         norms = [block.attention.norm for block in self.blocks] + [self.final_norm]

@@ -25,6 +25,7 @@ class Target:
     mesh: Mesh | None = None
     fused: fused_attention.Kernel | None = None
     tile: int = 256
+    on_cpu: bool = True
 
 
 def plan_target(platform: str, arch: Architecture, dtype: np.dtype, mesh: Mesh | None) -> Target:
@@ -37,7 +38,7 @@ def plan_target(platform: str, arch: Architecture, dtype: np.dtype, mesh: Mesh |
         fused = fused_attention.splash_kernel
     elif dtype == jnp.bfloat16 and all(pattern.soft_cap is None for pattern in arch.patterns):
         fused = fused_attention.cudnn_kernel
-    return Target(mesh, fused, tile=1024)
+    return Target(mesh, fused, tile=1024, on_cpu=False)
 
 
 def local_target(arch: Architecture, dtype: np.dtype, mesh: Mesh | None) -> Target:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,6 +11,8 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from flowjax.models.architecture import Architecture
+
+_FEW_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -44,10 +47,25 @@ def project(
     x: Float[Array, "*lead in"], matrix: Float[Array, "out in"]
 ) -> Float[Array, "*lead out"]:
     """Multiply by a matrix stored [out, in]."""
-    if x.size == x.shape[-1] and matrix.dtype == jnp.bfloat16:
-        # XLA's CPU backend is over ten times slower on one bfloat16 row than on two.
-        return contract("...i,oi->...o", jnp.stack([x, jnp.zeros_like(x)]), matrix)[0]
-    return contract("...i,oi->...o", x, matrix)
+    plain = partial(contract, "...i,oi->...o")
+    if x.size > _FEW_ROWS * x.shape[-1]:
+        return plain(x, matrix)
+    return lax.platform_dependent(x, matrix, cpu=_project_few_rows, default=plain)
+
+
+def _project_few_rows(x: Array, matrix: Array) -> Array:
+    """Steers round XLA's slow CPU paths. The barriers stop it from rewriting them back."""
+    rows = x.reshape(-1, x.shape[-1])
+    if matrix.dtype == jnp.float32 and len(rows) > 1:
+        # The right operand is repacked on every call, so that must not be the weights.
+        y = lax.optimization_barrier(contract("oi,ri->or", matrix, rows)).T
+    elif matrix.dtype == jnp.bfloat16 and len(rows) == 1:
+        # One bfloat16 row is many times slower than two.
+        two = lax.optimization_barrier(jnp.tile(rows.astype(matrix.dtype), (2, 1)))
+        y = lax.optimization_barrier(contract("ri,oi->ro", two, matrix))[0]
+    else:
+        y = contract("ri,oi->ro", rows, matrix)
+    return y.reshape(*x.shape[:-1], -1)
 
 
 def soft_cap(x: Float[Array, " *shape"], cap: float | None) -> Float[Array, " *shape"]:

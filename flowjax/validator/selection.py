@@ -1,16 +1,16 @@
 """What validation rows decide: the epoch, by AUROC, and the threshold."""
 
 import numpy as np
-from scipy.stats import rankdata
 
 
 def auroc(labels: np.ndarray, scores: np.ndarray) -> float:
     """The chance that a hallucinated answer outscores a clean one; NaN without both classes."""
-    positives, negatives = int(labels.sum()), int((1 - labels).sum())
-    if not positives or not negatives:
+    false, clean = scores[labels == 1], np.sort(scores[labels == 0])
+    if not false.size or not clean.size:
         return float("nan")
-    outranked = rankdata(scores)[labels == 1].sum() - positives * (positives + 1) / 2
-    return float(outranked / (positives * negatives))
+    # A tie is counted by one search and not the other, and so as a half.
+    beaten = np.searchsorted(clean, false, "left") + np.searchsorted(clean, false, "right")
+    return float(beaten.mean() / (2 * clean.size))
 
 
 def choose_threshold(labels: np.ndarray, logits: np.ndarray, false_alarm_rate: float) -> float:

@@ -28,7 +28,7 @@ class TrainingSettings:
     weight_decay: float = 1e-2
     clip_norm: float = 1.0
     batch_rows: int = 32
-    epochs: int = 30
+    epochs: int = 100
     patience: int | None = 8
     use_spans: bool = True
     test_share: float = 0.2

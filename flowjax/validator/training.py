@@ -22,6 +22,8 @@ from flowjax.validator.settings import TrainingSettings, ValidatorSettings
 
 # A CPU pays for padding, so there a step's rows are sorted by length and run this many at a time.
 _CPU_ROWS = 8
+# On a small set an epoch is a step or two, which is too few to judge by.
+_LEAST_PATIENCE_STEPS = 100
 # A feature that barely varies would otherwise turn rounding into signal.
 _LEAST_DEVIATION = 0.05
 
@@ -129,7 +131,9 @@ def fit_validator(
         on_epoch(rank[0])
         if rank > best_rank:
             best, best_rank = (validator, epoch), rank
-        if settings.patience is not None and epoch - best[1] >= settings.patience:
+        waited = epoch - best[1]
+        patient = waited * len(train) < _LEAST_PATIENCE_STEPS * settings.batch_rows
+        if settings.patience is not None and waited >= settings.patience and not patient:
             break
     return Fit(to_host(best[0]), best[1], aurocs)
 

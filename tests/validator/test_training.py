@@ -13,13 +13,14 @@ from flowjax.validator.training import Sample, Weighing, fit_validator, gradient
 FLAT = ValidatorSettings("flat", "layer_norm", "deciding", "logsumexp", 16, 8, 16, 0.0)
 
 
-def planted_samples(count, seed):
+def planted_samples(count, seed, spans=False):
     """Every third answer has one odd event, at block 2 of position 4."""
     random, samples = np.random.default_rng(seed), []
     for index in range(count):
         grid = np.exp(random.normal(0, 0.3, (4, random.integers(6, 14), 10))).astype(np.float32)
         grid[2, 4, 3] *= 20 ** (index % 3 == 0)
-        samples.append(Sample(grid, int(index % 3 == 0)))
+        marks = (np.arange(grid.shape[1]) == 4) & (index % 3 == 0)
+        samples.append(Sample(grid, int(index % 3 == 0), marks if spans else None))
     return samples
 
 
@@ -41,7 +42,7 @@ def test_the_loss_is_cross_entropy_with_positives_weighted_by_their_rarity():
 def test_the_culprit_is_the_planted_event():
     settings, mesh = TrainingSettings(learning_rate=0.01, batch_rows=8, epochs=30), make_mesh()
     network = ValidatorSettings(evidence="deciding")
-    fit = fit_validator(planted_samples(90, 0), planted_samples(30, 1), network, settings, mesh)
+    fit = fit_validator(planted_samples(90, 0, spans=True), planted_samples(30, 1), network, settings, mesh)
     test = planted_samples(30, 2)
     scored = score_grids(fit.validator, [sample.grid for sample in test], mesh)
     assert auroc(np.array([s.label for s in test]), np.array([s.logit for s in scored])) > 0.95
