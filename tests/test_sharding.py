@@ -39,6 +39,28 @@ def test_four_devices_agree_with_one(tiny, one_device, mesh, shape):
     assert_same_verdicts(found["audit"], one_device["audit"])
 
 
+def test_the_pure_functions_follow_a_callers_own_sharding(tiny):
+    script = """
+import sys, jax, numpy, flowjax
+from flax import nnx
+jax.config.update("jax_num_cpu_devices", 4)
+model, ids = flowjax.load_model(sys.argv[1]), numpy.arange(32).reshape(4, 8)
+norms, validator = model.boundary_norms(), flowjax.Validator(2, rngs=nnx.Rngs(0))
+frames = flowjax.fit_frames(flowjax.trace(model, ids).states[0], norms, model.unembedding)
+signatures = jax.vmap(lambda *wide: flowjax.flow_signatures(*wide, norms, frames))
+score = jax.jit(lambda model, ids: validator(signatures(*flowjax.trace(model, ids))).answer)
+for kind in (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit):
+    sharding = jax.NamedSharding(jax.make_mesh((4,), ("rows",), (kind,)), jax.P("rows"))
+    found = score(model, jax.device_put(ids, sharding))
+    numpy.testing.assert_allclose(found, score(model, ids), atol=1e-4)
+    print(found.addressable_shards[0].data.shape)
+"""
+    finished = subprocess.run(
+        [sys.executable, "-c", script, tiny("llama")], capture_output=True, text=True
+    )
+    assert finished.stdout.split() == ["(1,)", "(1,)"], finished.stderr
+
+
 def on_two_hosts(*words):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -14,6 +14,7 @@ from flowjax.decoding.state import DecodeState, Rows, constrain, empty_state
 from flowjax.errors import ConfigError
 from flowjax.models.decoder import Decoder, checked_inputs
 from flowjax.models.layout import Layout
+from flowjax.models.sharding import row_wise
 
 
 class Generation(NamedTuple):
@@ -47,7 +48,8 @@ def generate(
     rows = jnp.arange(len(ids)) if row_ids is None else jnp.asarray(row_ids)
     keys = jax.vmap(partial(jax.random.fold_in, jax.random.key(seed, impl="threefry2x32")))(rows)
     stops = jnp.asarray(stop_ids, jnp.int32)
-    return _generate(model, ids, mask, jax.random.key_data(keys), stops, max_new_tokens, sampling)
+    run = partial(_generate, max_new_tokens=max_new_tokens, sampling=sampling)
+    return row_wise(run, ids)(model, ids, mask, jax.random.key_data(keys), stops)
 
 
 @partial(jax.jit, static_argnames=("max_new_tokens", "sampling"))
@@ -84,7 +86,9 @@ def prefill(model: Decoder, state: DecodeState, width: int) -> DecodeState:
     rows = state.rows
     mask = jnp.arange(width) < rows.lengths[:, None]
     fresh = model.run(jnp.where(mask, rows.tokens[:, :width], 0), Layout.from_mask(mask)).cache
-    cache = jax.tree.map(lambda old, new: old.at[:, :, :width].set(new.astype(old.dtype)), state.cache, fresh)
+    cache = jax.tree.map(
+        lambda old, new: old.at[:, :, :width].set(new.astype(old.dtype)), state.cache, fresh
+    )
     return DecodeState(rows._replace(prefilled=rows.lengths), cache)
 
 
@@ -115,7 +119,7 @@ def decode(
     sampling: Sampling,
     until_running: int | Array = 0,
 ) -> DecodeState:
-    """Add tokens until no more than `until_running` rows can go on."""
+    """Add tokens until no more than `until_running` rows can go on, or one fills its cache."""
 
     def step(state: DecodeState) -> DecodeState:
         logits, state = next_logits(model, state)
@@ -123,7 +127,9 @@ def decode(
         return constrain(state._replace(rows=rows), model.target.mesh)
 
     def busy(state: DecodeState) -> Bool[Array, ""]:
-        return state.rows.runnable(model.arch.rope_switch).sum() > until_running
+        runnable = state.rows.runnable(model.arch.rope_switch)
+        full = runnable & (state.rows.lengths == state.rows.tokens.shape[1])
+        return (runnable.sum() > until_running) & ~full.any()
 
     return lax.while_loop(busy, step, constrain(state, model.target.mesh))
 

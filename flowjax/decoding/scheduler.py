@@ -1,7 +1,8 @@
 """Continuous batching: rows that finish give their place in the cache to rows that wait.
 
-Prompts are prefilled in packed lanes, longest first. The pool of decoding rows takes a smaller
-shape as the long rows end, and again as the queue runs dry.
+Prompts are prefilled in packed lanes, shortest first: the other way round, one long row would
+make every short one pay for its cache. The pool of decoding rows keeps its caches just long enough,
+and has fewer places as the queue runs dry.
 """
 
 from collections import deque
@@ -26,6 +27,7 @@ from flowjax.models.layout import Layout
 from flowjax.models.sharding import device_memory, replicate, shard_rows, to_host
 
 _HOST_CACHE_BYTES = 2 << 30
+_HEADROOM = 24  # tokens
 
 
 class Job(NamedTuple):
@@ -60,7 +62,10 @@ def _admit(
 ) -> DecodeState:
     cache = jax.tree.map(lambda part: part[lanes[:, None], :, slots].swapaxes(1, 2), prefilled)
     new = DecodeState(rows, cache)
-    return constrain(jax.tree.map(lambda a, b: a.at[places].set(b.astype(a.dtype), mode="drop"), state, new), mesh)
+    return constrain(
+        jax.tree.map(lambda a, b: a.at[places].set(b.astype(a.dtype), mode="drop"), state, new),
+        mesh,
+    )
 
 
 @partial(jax.jit, static_argnames=("size", "capacity"))
@@ -113,18 +118,18 @@ class Scheduler:
         self._jobs = list(jobs)
         self._enqueue(range(len(jobs)))
         while self._waiting or self._running:
-            self._fit_pool()
-            room = self._rows_that_fit(self._capacity)
-            if self._waiting and len(self._running) + len(self._waiting[0][1]) <= min(
-                room, self._size
-            ):
+            if self._waiting and len(self._running) <= self._room_before(self._waiting[0][1]):
+                self._fit_pool(self._waiting[0][1])
                 self._admit(*self._waiting.popleft())
                 continue
+            # Rows may have outgrown the memory. Those that came last wait, and are prefilled again.
+            surplus = list(self._running)[self._rows_that_fit(self._capacity_with([])) :]
+            self._enqueue([self._running.pop(place) for place in surplus])
+            self._fit_pool([])
             if self._waiting:
-                until = min(room, self._size) - len(self._waiting[0][1])
+                until = min(self._room_before(self._waiting[0][1]), len(self._running) - 1)
             else:
                 until = max(size for size in self._pool_sizes() if size < len(self._running))
-            until = max(0, min(until, len(self._running) - 1))
             self._state = decode_step(
                 self._model, self._state, self._stop_ids, self._sampling, np.int32(until)
             )
@@ -132,9 +137,7 @@ class Scheduler:
         return self._jobs
 
     def _enqueue(self, indices: Iterable[int]) -> None:
-        for capacity, group in groupby(
-            sorted(indices, key=self._capacity_for, reverse=True), self._capacity_for
-        ):
+        for capacity, group in groupby(sorted(indices, key=self._capacity_for), self._capacity_for):
             members = list(group)
             prompts = [self._jobs[index].tokens for index in members]
             # Rows come in a quarter of the pool at a time, which keeps it nearly full.
@@ -144,8 +147,9 @@ class Scheduler:
                 self._waiting.append((batch, [members[p.sequence] for p in batch.placements]))
 
     def _capacity_for(self, index: int) -> int:
-        # Every step reads the whole cache, so its sizes are closer together than lanes' widths.
-        return lane_width(self._jobs[index].limit, halves_from=256)
+        # Every step reads the whole cache, so it follows the text and not the budget.
+        job = self._jobs[index]
+        return lane_width(min(job.limit, len(job.tokens) + _HEADROOM), halves_from=256)
 
     def _rows_that_fit(self, capacity: int) -> int:
         arch, mesh = self._model.arch, self._mesh
@@ -171,11 +175,17 @@ class Scheduler:
         # Few rows cost about as much as one, so the small sizes are far apart.
         return [self._shards * rows for rows in (0, 1, 4, *(2**power for power in range(4, 31)))]
 
-    def _fit_pool(self) -> None:
-        upcoming = self._waiting[0][1] if self._waiting else []
-        capacity = max(map(self._capacity_for, [*self._running.values(), *upcoming]))
+    def _capacity_with(self, newcomers: list[int]) -> int:
+        return max(map(self._capacity_for, [*self._running.values(), *newcomers]))
+
+    def _room_before(self, newcomers: list[int]) -> int:
+        """How many rows may still be running when these come in."""
+        return max(0, self._rows_that_fit(self._capacity_with(newcomers)) - len(newcomers))
+
+    def _fit_pool(self, newcomers: list[int]) -> None:
+        capacity = self._capacity_with(newcomers)
         left = len(self._running) + sum(len(members) for _, members in self._waiting)
-        size = max(min(self._pool_size(left), self._rows_that_fit(capacity)), len(self._running))
+        size = min(self._pool_size(left), self._rows_that_fit(capacity))
         size += -size % self._shards
         if (size, capacity) != (self._size, self._capacity):
             kept = np.array([*self._running, *[-1] * (size - len(self._running))], np.int32)
@@ -210,15 +220,13 @@ class Scheduler:
         assert self._state is not None
         rows = to_host(self._state.rows)
         runnable, unfinished = rows.runnable(self._model.arch.rope_switch), rows.unfinished
-        halted = {
-            place: self._running.pop(place) for place in list(self._running) if not runnable[place]
-        }
-        for place, index in halted.items():
+        for place, index in self._running.items():
             self._jobs[index] = self._jobs[index]._replace(
                 tokens=rows.tokens[place, : rows.lengths[place]].copy(),
                 stopped=bool(rows.stopped[place]),
                 overflowed=bool(rows.overflowed[place]),
             )
+        halted = {at: self._running.pop(at) for at in list(self._running) if not runnable[at]}
         crossed = [index for place, index in halted.items() if unfinished[place]]
         self._enqueue(crossed)
         return len(halted) - len(crossed)

@@ -19,7 +19,7 @@ Wide = Float[Array, "*lead dim"]
 
 class BoundaryView(NamedTuple):
     coordinates: Float[Array, "*lead rank"]  # p_b
-    drift: Float[Array, " *lead"]  # χ_j where the boundary anchors window j, else 0
+    drift: Float[Array, " *lead"] | None  # χ_j, where the boundary anchors window j
 
 
 class BlockView(NamedTuple):
@@ -44,7 +44,7 @@ class Monitor:
         z = self.norms.centred(boundary, state)
         coordinates = _project(z, self.frames.bases[self.windows.owners[boundary]])
         if boundary not in self.windows.anchors:
-            return BoundaryView(coordinates, jnp.zeros_like(coordinates[..., 0]))
+            return BoundaryView(coordinates, None)
         window = self.windows.anchors.index(boundary)
         return BoundaryView(coordinates, anchored_drift(z, *self.frames.bases[window : window + 2]))
 

@@ -56,8 +56,12 @@ def signatures_from_views(
     monitor: Monitor, views: Sequence[BlockView], last: BoundaryView, mask: Bool[Array, " position"]
 ) -> Float[Array, "block position 10"]:
     """The signatures, from what a `Monitor` kept of each block and of the last boundary."""
-    coordinates, drifts = _stack([view.entry for view in views] + [last], axis=0)
-    injections, path = _stack([(view.injections, view.path) for view in views], axis=1)
+    boundaries = [view.entry for view in views] + [last]
+    coordinates = jnp.stack([boundary.coordinates for boundary in boundaries])
+    drifts = [boundary.drift for boundary in boundaries if boundary.drift is not None]
+    injections, path = jax.tree.map(
+        lambda *blocks: jnp.stack(blocks, axis=1), *((view.injections, view.path) for view in views)
+    )
 
     start, end = carry_forward(coordinates, monitor.frames.bases, monitor.windows), coordinates[1:]
     steps = end - start
@@ -79,7 +83,7 @@ def signatures_from_views(
         *length(injections),
         length(update),
         length(update - parts.endpoint) / (length(update) + EPSILON),
-        drifts.sum(0),
+        sum(drifts, 0 * length(end[0])),
         share(parts.attention),
         share(parts.mlp),
     )
@@ -107,7 +111,3 @@ def _angle(a: Narrow, b: Narrow) -> Float[Array, "block position"]:
     """Between unit vectors. Near 0, the arccosine of their product would lose half its digits."""
     apart, together = length(a - b), length(a + b)
     return 2 * jnp.arctan2(apart, jnp.where((apart == 0) & (together == 0), 1, together))
-
-
-def _stack(trees: Sequence[tuple], axis: int) -> tuple:
-    return jax.tree.map(lambda *leaves: jnp.stack(leaves, axis), *trees)

@@ -67,7 +67,7 @@ def _scores(
     q: Queries, k: Keys, mask: Bool[Array, "batch query key"], pattern: AttentionPattern
 ) -> Float[Array, "batch kv_head group query key"]:
     if q.shape[-2] == 1:
-        # A CPU repacks the right operand on every call, so when decoding that must not be the cache.
+        # A CPU repacks the right operand on every call, so that must not be the cache.
         products = lax.optimization_barrier(contract("bhkw,bhgqw->bhkgq", k, q.astype(k.dtype)))
         products = jnp.moveaxis(products, 2, -1)
     else:

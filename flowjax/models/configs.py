@@ -64,7 +64,7 @@ def _refuse_unknown(fields: Mapping[str, Any]) -> None:
             understood = value in (None, fixed[name])
         else:
             understood = (
-                value is None or value is False or name in known or _HARMLESS.fullmatch(name)
+                value is None or value is False or name in known or bool(_HARMLESS.fullmatch(name))
             )
         if not understood:
             raise ModelError(

@@ -16,6 +16,7 @@ from flowjax.models.blocks import Block, KeysValues, Stream
 from flowjax.models.kernels import Target
 from flowjax.models.layers import Fill, Norm, Weight, project, soft_cap
 from flowjax.models.layout import Layout
+from flowjax.models.sharding import row_wise
 
 # (block, state entering it, attention injection, MLP injection) -> what to keep
 Observe = Callable[[int, Stream, Stream, Stream], Any]
@@ -76,7 +77,8 @@ class Decoder(nnx.Module):
         self, ids: Int[ArrayLike, "batch token"], mask: Bool[ArrayLike, "batch token"] | None = None
     ) -> Float[Array, "batch token vocab"]:
         """Logits. `mask` is false on padding, which may lie on either side."""
-        return _logits(self, *checked_inputs(self.arch, ids, mask))
+        ids, mask = checked_inputs(self.arch, ids, mask)
+        return row_wise(_logits, ids)(self, ids, mask)
 
     def logits(self, final: Float[Array, "*lead dim"]) -> Float[Array, "*lead vocab"]:
         """The output head, on states that leave the last block."""
@@ -122,7 +124,8 @@ def trace(
     mask: Bool[ArrayLike, "batch token"] | None = None,
 ) -> Trace:
     """The states `h_0 … h_B` and what attention and the MLP add in each block."""
-    return _trace(model, *checked_inputs(model.arch, ids, mask))
+    ids, mask = checked_inputs(model.arch, ids, mask)
+    return row_wise(_trace, ids)(model, ids, mask)
 
 
 def checked_inputs(

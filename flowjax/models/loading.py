@@ -19,7 +19,7 @@ from flowjax.models.decoder import Decoder
 from flowjax.models.families import FAMILIES
 from flowjax.models.kernels import Target, local_target
 from flowjax.models.layers import Weight
-from flowjax.models.sharding import weight_sharding
+from flowjax.models.sharding import automatic, weight_sharding
 
 _HEAD = "lm_head.weight"
 _CHUNK_VALUES = 1 << 22
@@ -38,7 +38,9 @@ def load_model(
 
     With a `mesh` that has a `model` axis, the weights are sharded over that axis.
     """
-    return load_weights(Checkpoint(name_or_folder), dtype, mesh)
+    return load_weights(
+        Checkpoint(name_or_folder), dtype, None if mesh is None else automatic(mesh)
+    )
 
 
 def load_weights(checkpoint: Checkpoint, dtype: DTypeLike, mesh: Mesh | None) -> Decoder:

@@ -1,6 +1,7 @@
 """The (data, model) mesh, and moving arrays on and off it."""
 
 import re
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -28,7 +29,7 @@ def make_mesh(spec: MeshLike = None, weight_bytes: int = 0) -> Mesh:
     if isinstance(spec, Mesh):
         if spec.axis_names != _AXES:
             raise ConfigError(f"A mesh needs the axes {_AXES}, not {spec.axis_names}.")
-        return Mesh(spec.devices, _AXES, axis_types=(AxisType.Auto,) * 2)
+        return automatic(spec)
     available = jax.device_count()
     sizes = {"model": _ways_to_fit(weight_bytes)} if spec is None else _parse(spec)
     data = sizes.get("data") or max(1, available // sizes["model"])
@@ -40,6 +41,25 @@ def make_mesh(spec: MeshLike = None, weight_bytes: int = 0) -> Mesh:
         )
     devices = jax.devices()[: data * model]
     return jax.make_mesh((data, model), _AXES, (AxisType.Auto,) * 2, devices=devices)
+
+
+def automatic(mesh: Mesh) -> Mesh:
+    """The decoder leaves its activations' sharding to the compiler, which explicit axes forbid."""
+    return Mesh(mesh.devices, mesh.axis_names, (AxisType.Auto,) * len(mesh.axis_names))
+
+
+def row_wise(function: Callable[..., Any], rows: jax.Array) -> Callable[..., Any]:
+    """Lets a caller shard `rows` over explicit axes; every result is then sharded likewise."""
+    sharding = jax.typeof(rows).sharding
+    if not sharding.mesh.explicit_axes:
+        return function
+    results = NamedSharding(sharding.mesh, PartitionSpec(sharding.spec[0]))
+
+    def run(*arguments: Any) -> Any:
+        with jax.sharding.use_abstract_mesh(sharding.mesh):
+            return jax.sharding.auto_axes(function, out_sharding=results)(*arguments)
+
+    return jax.jit(run)
 
 
 @cache

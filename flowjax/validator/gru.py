@@ -35,7 +35,7 @@ class Gru(nnx.Module):
             state = jnp.where(counts[..., None], self.step(state, driven), state)
             return state, state
 
-        start = jnp.broadcast_to(self.initial[...], (*inputs.shape[1:-1], *self.initial.shape))
+        start = self.initial[...] + jnp.zeros_like(inputs[0, ..., :1])  # sharded as the inputs are
         # The input projection has no recurrence, so it is one large product outside the loop.
         _, states = lax.scan(advance, start, (self.input(inputs), valid))
         return jnp.concatenate([start[None], states])

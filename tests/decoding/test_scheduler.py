@@ -48,3 +48,13 @@ def test_finished_rows_do_not_hold_the_batch(tiny, monkeypatch):
     budgets = [50, 2, 2, 2] * 8
     make_scheduler(tiny("text"), 4).run(make_jobs([6] * 32, budgets))
     assert sum(row_steps) < 1.3 * sum(budgets)  # fixed batches of four would take 3.6 times
+
+
+def test_rows_that_outgrow_the_memory_wait_and_end_the_same(tiny, monkeypatch):
+    jobs = make_jobs([6] * 4, [150, 150, 70, 150])
+    roomy = make_scheduler(tiny("text"), 4).run(jobs)
+    four_short_rows = 4 * 64 * (2 * 3 * 2 * 12 * 4)
+    monkeypatch.setattr(scheduler, "_HOST_CACHE_BYTES", four_short_rows)
+    cramped = make_scheduler(tiny("text"), 4).run(jobs)
+    assert [len(job.tokens) for job in cramped] == [job.limit for job in jobs]
+    assert [job.tokens.tolist() for job in cramped] == [job.tokens.tolist() for job in roomy]

@@ -42,7 +42,9 @@ def test_the_loss_is_cross_entropy_with_positives_weighted_by_their_rarity():
 def test_the_culprit_is_the_planted_event():
     settings, mesh = TrainingSettings(learning_rate=0.01, batch_rows=8, epochs=30), make_mesh()
     network = ValidatorSettings(evidence="deciding")
-    fit = fit_validator(planted_samples(90, 0, spans=True), planted_samples(30, 1), network, settings, mesh)
+    fit = fit_validator(
+        planted_samples(90, 0, spans=True), planted_samples(30, 1), network, settings, mesh
+    )
     test = planted_samples(30, 2)
     scored = score_grids(fit.validator, [sample.grid for sample in test], mesh)
     assert auroc(np.array([s.label for s in test]), np.array([s.logit for s in scored])) > 0.95
