@@ -12,7 +12,7 @@ from flax import nnx
 
 import flowjax
 from experiments.benchmarks.peer import Peer
-from experiments.benchmarks.timing import best_rates, machine, timed
+from experiments.benchmarks.timing import best_rates, machine, print_rates, timed
 from flowjax.data.rows import Row
 from flowjax.recipe import Recipe
 
@@ -54,10 +54,7 @@ def compare(
         tried = best_rates({size: partial(peer.forward, probe, size) for size in sizes}, 1)
         size = max(tried, key=tried.get)
         rivals[f"transformers {dtype}, batch {size}"] = partial(peer.forward, ids, size)
-    rates = best_rates(rivals, rounds)
-    ours = next(iter(rates.values()))
-    for name, rate in rates.items():
-        print(f"  {name:34}{rate:8.3f} rows/s   flowjax is {ours / rate:.2f}x", flush=True)
+    print_rates(best_rates(rivals, rounds), "rows")
 
 
 def main() -> None:

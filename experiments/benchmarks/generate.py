@@ -10,7 +10,7 @@ from pathlib import Path
 
 import flowjax
 from experiments.benchmarks.peer import Peer
-from experiments.benchmarks.timing import best_rates, machine, timed
+from experiments.benchmarks.timing import best_rates, machine, print_rates, timed
 from flowjax.data.rows import Row, read_request
 
 
@@ -51,10 +51,7 @@ def compare(
             rivals[f"transformers {dtype}, batch {size}"] = partial(
                 peer.generate, ids, size, budget, model.stop_ids
             )
-    rates = best_rates(rivals, rounds)
-    own = next(iter(rates.values()))
-    for name, rate in rates.items():
-        print(f"  {name:34}{rate:8.1f} tokens/s   flowjax is {own / rate:.2f}x", flush=True)
+    print_rates(best_rates(rivals, rounds), "tokens")
 
 
 def main() -> None:

@@ -28,6 +28,13 @@ def best_rates(rivals: Mapping[Choice, Callable[[], float]], rounds: int) -> dic
     return rates
 
 
+def print_rates(rates: Mapping[str, float], unit: str) -> None:
+    """flowjax's rate comes first."""
+    ours = next(iter(rates.values()))
+    for name, rate in rates.items():
+        print(f"  {name:34}{rate:9.3f} {unit}/s   flowjax is {ours / rate:.2f}x", flush=True)
+
+
 def machine() -> str:
     libraries = ", ".join(f"{name} {version(name)}" for name in ("jax", "torch", "transformers"))
     return f"{platform.machine()}, {jax.devices()[0].device_kind}; {libraries}"

@@ -94,7 +94,7 @@ def _parse_lines(lines: Iterable[str], path: Path) -> Iterator[Row]:
 def _parse_line(number: int, line: str) -> Row:
     try:
         # Files that were joined end to end have a byte-order mark at each seam.
-        value = json.loads(line.lstrip("\ufeff"), strict=False)
+        value = json.loads(line.lstrip("\ufeff").rstrip().removesuffix(","), strict=False)
         reason = "it is not an object"
     except (ValueError, RecursionError) as error:
         value, reason = None, getattr(error, "msg", str(error))

@@ -154,14 +154,8 @@ class Scheduler:
     def _rows_that_fit(self, capacity: int) -> int:
         arch, mesh = self._model.arch, self._mesh
         ways = 1 if arch.kv_heads % mesh.shape["model"] else mesh.shape["model"]
-        row_bytes = (
-            2
-            * arch.blocks
-            * arch.kv_heads
-            * arch.head_dim
-            * capacity
-            * self._model.cache_dtype.itemsize
-        )
+        values = 2 * arch.blocks * arch.kv_heads * arch.head_dim * capacity
+        row_bytes = values * self._model.cache_dtype.itemsize
         memory = device_memory()
         # Weights may take 60%, and while the pool changes shape two caches exist.
         budget = _HOST_CACHE_BYTES // self._shards if memory is None else memory // 7

@@ -19,6 +19,9 @@ _HARMLESS = re.compile(
     r"|gradient_checkpointing|pretraining_tp|return_dict|tie_last_hidden_states|name_or_path"
     r"|hidden_act|head_dim|rope_theta|rope_scaling|rope_local_base_freq|partial_rotary_factor"
     r"|sliding_window_size|sliding_window_pattern|original_max_position_embeddings"
+    r"|attn_implementation|max_sequence_length|num_labels|output_past|predict_special_tokens"
+    # Where these have an effect, the checkpoint has tensors that loading then refuses.
+    r"|attention_bias|mlp_bias|lm_head_bias"
 )
 
 

@@ -22,6 +22,7 @@ LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]
         "\ufeff" + "\r\n".join(LINES) + "\r\n",
         "\n \n" + "\n\n".join(LINES) + "\n\n",
         "".join(f"\ufeff{line}\n" for line in LINES),
+        ",\n".join(LINES) + ",",
         json.dumps(ROWS),
         json.dumps(ROWS, indent=2),
         "[\n" + ",\n".join(LINES) + "\n]",
