@@ -7,23 +7,11 @@ The matching rules were developed on the even-numbered questions; the odd ones a
 
 import argparse
 import json
-import re
-import string
 from pathlib import Path
 
 import numpy as np
 
 import flowjax
-
-
-def plainly_contains(answer: str, golds: list[str]) -> bool:
-    """The usual baseline: containment, ignoring case, punctuation and articles."""
-
-    def normalised(text: str) -> str:
-        bare = text.lower().translate(str.maketrans("", "", string.punctuation))
-        return " ".join(re.sub(r"\b(a|an|the)\b", " ", bare).split())
-
-    return any(normalised(gold) in normalised(answer) for gold in golds if normalised(gold))
 
 
 def judged_rows(questions: list[dict]) -> list[dict]:
@@ -46,8 +34,8 @@ def main() -> None:
     rows = judged_rows(questions[args.half == "test" :: 2])
     right = np.array([row["right"] for row in rows])
     accepted = {
-        "flowjax": np.array([row["label"] == 0 for row in flowjax.label(rows)]),
-        "plain containment": np.array([plainly_contains(r["answer"], r["gold"]) for r in rows]),
+        match: np.array([row["label"] == 0 for row in flowjax.label(rows, match=match)])
+        for match in ("lenient", "plain")
     }
     print(f"{len(rows)} answers, {right.mean():.1%} of them right")
     for name, accepts in accepted.items():

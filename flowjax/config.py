@@ -17,6 +17,8 @@ from flowjax.validator.settings import TrainingSettings, ValidatorSettings
 
 Settings = TypeVar("Settings")
 
+_WANTED = {bool: "true or false", int: "a whole number, 0 or more", float: "a number", str: "text"}
+
 
 @dataclass(frozen=True)
 class Config:
@@ -67,6 +69,10 @@ def _checked(value: Any, kind: Any, name: str) -> Any:
         if value not in get_args(kind):
             raise ConfigError(f"{name} must be one of {', '.join(get_args(kind))}, not {value!r}.")
         return value
+    if get_origin(kind) is tuple:
+        if not isinstance(value, list | tuple):
+            raise ConfigError(f"{name} must be a list, not {value!r}.")
+        return tuple(_checked(part, get_args(kind)[0], name) for part in value)
     allowed = get_args(kind) or (kind,)
     if float in allowed and type(value) in (int, float, str):
         try:  # YAML reads 3e-5 as text
@@ -76,7 +82,4 @@ def _checked(value: Any, kind: Any, name: str) -> Any:
             pass
     elif type(value) in allowed and not (type(value) is int and not 0 <= value < 2**31):
         return value
-    wanted = {bool: "true or false", int: "a whole number, 0 or more", float: "a number"}[
-        allowed[0]
-    ]
-    raise ConfigError(f"{name} must be {wanted}, not {value!r}.")
+    raise ConfigError(f"{name} must be {_WANTED[allowed[0]]}, not {value!r}.")

@@ -73,6 +73,11 @@ class LanguageModel:
             self._fingerprints[style] = fingerprint(self.checkpoint, self.arch, self.codec, style)
         return self._fingerprints[style]
 
+    def identity(self, style: PromptStyle) -> list[Any]:
+        """All about the model that a run's output depends on, beyond rounding."""
+        fingerprint = self.fingerprint(self.codec.resolve(style))
+        return [fingerprint, self.dtype.name, self.stop_ids, self.generation_config]
+
     def encode_prompt(self, request: Request, style: PromptStyle, answer: str = "") -> list[int]:
         """The prompt's ids. An `answer` counts towards the quick refusal of a huge row."""
         texts = [request.question, request.context, answer, *(text for _, text in request.history)]

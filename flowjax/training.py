@@ -1,25 +1,32 @@
 """From labelled rows to a detector, by way of a signature store."""
 
 import os
+import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
-from typing import cast
+from typing import Any
+
+import jax
 
 from flowjax.bundled import MODEL
 from flowjax.config import Config, ConfigLike, load_config
 from flowjax.data.examples import Example, labelled_examples, require_both_classes
-from flowjax.data.readers import Rows, open_rows
+from flowjax.data.readers import RowFile, Rows, open_rows, read_rows
 from flowjax.data.rows import Row
-from flowjax.detector import Detector, detector_folder
+from flowjax.data.writing import digest
+from flowjax.detector import Detector
 from flowjax.errors import ConfigError, DataError, DetectorError
-from flowjax.extraction import Extractor, Reading, Skipped
-from flowjax.fitting import fit_detector
-from flowjax.language_model import ModelLike, open_model
+from flowjax.fitting import fit_parts
+from flowjax.labelling.gold import Match
+from flowjax.language_model import LanguageModel, ModelLike, open_model
 from flowjax.models.sharding import MeshLike, make_mesh
-from flowjax.progress import progress_bar
+from flowjax.parts import detector_folder
 from flowjax.recipe import Recipe
-from flowjax.store import SignatureStore, store_folder, write_store
+from flowjax.repair_trials import tuned_for_repair
+from flowjax.store import SignatureStore, as_store, store_folder, write_store
 from flowjax.validator.settings import TrainingSettings
 
 Source = Rows | SignatureStore
@@ -37,29 +44,27 @@ def extract(
     batch_size: int | None = None,
     progress: bool = False,
 ) -> dict[str, int]:
-    """Store every row's signatures in the folder `out`, and count the rows by status.
+    """Store every row's evidence in the folder `out`, and count the rows by status.
 
     With a `model` and no `detector`, frames are calibrated as `train` would calibrate them.
     Otherwise the detector's frames and settings are used, by default the bundled one's.
     """
     store_folder(out).check_writable()
-    source, count = open_rows(rows)
+    source = RowFile(rows) if isinstance(rows, str | os.PathLike) else rows
+    source = source if isinstance(source, RowFile) else list(read_rows(source))
+    open_rows(source)  # refuses an unreadable file before the model is touched
     if model is not None and detector is None:
         settings, listed = load_config(config), list(source)
-        chosen = _training_rows(listed, _examples(listed, settings.training))
-        model = open_model(model, dtype, mesh, batch_size)
-        recipe, source = Recipe.calibrate(model, settings, chosen or listed, progress), iter(listed)
-        extractor = recipe.extractor(model)
-    elif config is not None:
+        chosen = _training_rows(listed, _examples(listed, settings.training)) or listed
+        opened = open_model(model, dtype, mesh, batch_size)
+        return _stored(source, out, opened, (settings, chosen), progress).statuses()
+    if config is not None:
         raise ConfigError(
             "A config needs a model and no detector, since a detector has its own settings."
         )
-    else:
-        detector = detector if isinstance(detector, Detector) else Detector.load(detector)
-        if (model, dtype, mesh, batch_size) != (None, None, None, None):
-            detector.use(model, dtype=dtype, mesh=mesh, batch_size=batch_size)
-        recipe, extractor = detector.recipe, detector.extractor
-    return write_store(out, recipe, _read(extractor, source, count, progress), first_host_only=True)
+    detector = detector if isinstance(detector, Detector) else Detector.load(detector)
+    detector.use(model, dtype=dtype, mesh=mesh, batch_size=batch_size)
+    return _stored(source, out, detector.extractor.model, detector.recipe, progress).statuses()
 
 
 def train(
@@ -67,6 +72,7 @@ def train(
     model: ModelLike | None = None,
     config: ConfigLike = None,
     out: str | os.PathLike[str] | None = None,
+    match: Match = "lenient",
     dtype: str | None = None,
     mesh: MeshLike = None,
     batch_size: int | None = None,
@@ -74,52 +80,104 @@ def train(
 ) -> Detector:
     """Fit a detector to labelled rows or files, read with `model`, or to signature stores.
 
-    Rows are split by source. Frames and weights come from the training split; the epoch and the
-    threshold from the validation split; the test split gives only the figures on the card.
+    Rows are split by source. Frames and weights come from the training split; the epoch, the
+    calibration and the thresholds from the validation split; the test split gives only the
+    figures on the card. With a model, validation rows that have gold answers, judged by `match`,
+    choose when to repair.
     """
-    if out is not None:
-        detector_folder(out).check_writable()
-    opened = [_open_store(source) for source in sources]
-    stores = [store for store in opened if store is not None]
+    stores = [store for source in sources if (store := as_store(source)) is not None]
     if stores and len(stores) < len(sources):
         raise DataError(
             "Train on signature stores or on rows, not on both; extract the rows first."
         )
-
-    names = [Path(source).name for source in sources if isinstance(source, str | os.PathLike)]
-
-    if stores:
-        settings, recipe = _stored_settings(stores, config), stores[0].recipe
-        opened_model = None if model is None else open_model(model, dtype, mesh, batch_size)
-        if opened_model:
-            recipe.extractor(opened_model)  # refuses another model before the fit, not after
-        items = [item for store in stores for item in store]
-        examples = _examples([item.row for item in items], settings.training)
-        pairs = [(example, items[example.row_number]) for example in examples]
-        devices = opened_model.mesh if opened_model else make_mesh(mesh)
-        detector = fit_detector(recipe, pairs, len(items), settings, devices, progress)
-    else:
-        settings = load_config(config)
-        rows = [row for source in sources for row in open_rows(cast(Rows, source))[0]]
-        examples = _examples(rows, settings.training)
-        require_both_classes(examples)
-        opened_model = open_model(model or MODEL, dtype, mesh, batch_size)
-        recipe = Recipe.calibrate(opened_model, settings, _training_rows(rows, examples), progress)
-        labelled = (rows[example.row_number] for example in examples)
-        # On disk, since the signatures of a large set outgrow memory.
-        with tempfile.TemporaryDirectory(prefix="flowjax-", ignore_cleanup_errors=True) as scratch:
-            write_store(
-                scratch,
-                recipe,
-                _read(recipe.extractor(opened_model), labelled, len(examples), progress),
-            )
-            pairs = list(zip(examples, SignatureStore(scratch), strict=True))
-            detector = fit_detector(recipe, pairs, len(rows), settings, opened_model.mesh, progress)
-
-    detector.card = {"data": names} | detector.card
     if out is not None:
-        detector.save(out)
-    return detector.use(opened_model) if opened_model else detector
+        detector_folder(out).check_writable()
+    items = [item for store in stores for item in store]
+    if stores:
+        settings, rows = _stored_settings(stores, config), [item.row for item in items]
+    else:
+        settings, model = load_config(config), model or MODEL
+        rows = [row for source in sources for row in read_rows(source)]  # type: ignore[arg-type]
+    examples = _examples(rows, settings.training)
+    require_both_classes(examples)
+    opened = None if model is None else open_model(model, dtype, mesh, batch_size)
+    if opened and stores:
+        stores[0].recipe.extractor(opened)  # refuses another model before the fit, not after
+
+    with _work_folder(out) as work:
+        if opened and not stores:
+            labelled = [rows[example.row_number] for example in examples]
+            frames_from = settings, _training_rows(rows, examples)
+            # On disk, since the evidence of a large set outgrows memory.
+            stores = [_stored(labelled, work / "store", opened, frames_from, progress, True)]
+            pairs = list(zip(examples, stores[0], strict=True))
+        else:
+            pairs = [(example, items[example.row_number]) for example in examples]
+        fit_name = digest([asdict(settings), [store.identity for store in stores]])[:16]
+        devices = opened.mesh if opened else make_mesh(mesh)
+        given = stores[0].recipe, pairs, len(rows), settings, devices
+        detector = Detector.of(fit_parts(*given, progress, work / f"fit-{fit_name}.npz"))
+        detector.card = {"data": _names(sources)} | detector.card
+        if opened:
+            held_out = [rows[e.row_number] for e in examples if e.split == "validation"]
+            auditor = detector.use(opened).auditor
+            detector.calibration = tuned_for_repair(auditor, held_out, match, progress)
+        if out is not None and jax.process_index() == 0:
+            detector.write(detector_folder(out))
+    return detector
+
+
+@contextmanager
+def _work_folder(out: str | os.PathLike[str] | None) -> Iterator[Path]:
+    """Inside `out`, where it outlasts an interruption; it is removed once the work is done."""
+    if out is None or jax.process_index() > 0:
+        with tempfile.TemporaryDirectory(prefix="flowjax-", ignore_cleanup_errors=True) as scratch:
+            yield Path(scratch)
+        return
+    work = Path(out) / ".unfinished"
+    with detector_folder(out).locked():
+        if jax.process_count() > 1:  # hosts must all start from the top
+            shutil.rmtree(work, ignore_errors=True)
+        work.mkdir(exist_ok=True)
+        yield work
+        shutil.rmtree(work, ignore_errors=True)
+
+
+def _stored(
+    rows: RowFile | list[Row],
+    out: str | os.PathLike[str],
+    model: LanguageModel,
+    made_by: Recipe | tuple[Config, Sequence[Row]],
+    progress: bool,
+    own_folder: bool = False,
+) -> SignatureStore:
+    """`made_by` is a recipe, or the settings and rows to calibrate one on."""
+    if isinstance(made_by, Recipe):
+        style, how = made_by.prompt, [made_by.fields(), made_by.arrays()]
+    else:
+        style = model.codec.resolve(made_by[0].prompt)
+        how = [style, asdict(made_by[0].flow), made_by[1]]  # type: ignore[list-item]
+    what = rows.identity() if isinstance(rows, RowFile) else rows
+    identity = [what, how, model.identity(style)] if jax.process_count() == 1 else None
+
+    def recipe() -> Recipe:
+        if isinstance(made_by, Recipe):
+            return made_by
+        return Recipe.calibrate(model, *made_by, progress)
+
+    def items(recipe: Recipe, skip: int) -> Iterator[Any]:
+        return recipe.extractor(model).read(rows, progress, skip)
+
+    if jax.process_index() == 0 or own_folder:
+        return write_store(out, recipe, items, identity)
+    # A host that does not write `out` must still help compute it.
+    with tempfile.TemporaryDirectory(prefix="flowjax-", ignore_cleanup_errors=True) as scratch:
+        return write_store(scratch, recipe, items)
+
+
+def _names(sources: Sequence[Source]) -> list[str]:
+    paths = (source.name if isinstance(source, RowFile) else source for source in sources)
+    return [Path(path).name for path in paths if isinstance(path, str | os.PathLike)]
 
 
 def _examples(rows: Sequence[Row], settings: TrainingSettings) -> list[Example]:
@@ -128,20 +186,6 @@ def _examples(rows: Sequence[Row], settings: TrainingSettings) -> list[Example]:
 
 def _training_rows(rows: Sequence[Row], examples: Sequence[Example]) -> list[Row]:
     return [rows[example.row_number] for example in examples if example.split == "train"]
-
-
-def _read(
-    extractor: Extractor, rows: Iterable[Row], count: int | None, progress: bool
-) -> Iterator[Reading | Skipped]:
-    with progress_bar("Extracting signatures", count, progress) as bar:
-        for chunk in extractor.read(rows, bar.update):
-            yield from chunk
-
-
-def _open_store(source: Source) -> SignatureStore | None:
-    if isinstance(source, str | os.PathLike) and store_folder(source).manifest.is_file():
-        return SignatureStore(source)
-    return source if isinstance(source, SignatureStore) else None
 
 
 def _stored_settings(stores: Sequence[SignatureStore], config: ConfigLike) -> Config:

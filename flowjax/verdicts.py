@@ -5,12 +5,13 @@ import re
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from jaxtyping import Int
 
-from flowjax.data.rows import Status, read_answer
-from flowjax.extraction import Reading, Skipped
-from flowjax.validator.scoring import Scored, position_tokens
-from flowjax.validator.settings import ValidatorSettings
+from flowjax.data.rows import Status
+from flowjax.validator.calibration import Calibration
+from flowjax.validator.scoring import Scored
+
+Offsets = Int[np.ndarray, "token 2"]
 
 # A longer answer's grid is pooled down to this many columns.
 _GRID_COLUMNS = 128
@@ -19,27 +20,20 @@ _LETTER = r"[^\W\u0e00-\u0eff\u2e80-\u9fff]"
 _INSIDE_WORD = re.compile(f"(?<={_LETTER})(?={_LETTER})")
 
 
-def no_verdict(item: Skipped) -> dict[str, Any]:
+def no_verdict(status: Status, detail: str) -> dict[str, Any]:
     nothing = dict.fromkeys(["score", "flagged", "culprit"])
-    return {
-        "status": item.status.value,
-        "status_detail": item.detail,
-        **nothing,
-        "flagged_spans": [],
-    }
+    return {"status": status.value, "status_detail": detail, **nothing, "flagged_spans": []}
 
 
 def verdict(
-    item: Reading, scored: Scored, settings: ValidatorSettings, threshold: float
+    answer: str, offsets: Offsets, scored: Scored, kind: str, calibration: Calibration
 ) -> dict[str, Any]:
-    answer, tokens = read_answer(item.row), len(item.offsets)
-    by_token = np.full((tokens, len(scored.events)), -np.inf)
-    np.maximum.at(by_token, position_tokens(tokens, settings), scored.events.T)
-    token, block = map(int, np.unravel_index(by_token.argmax(), by_token.shape))
-    score, event_scores = float(expit(scored.logit)), expit(by_token)
+    token, block = map(int, np.unravel_index(scored.events.argmax(), scored.events.shape))
+    curve = calibration.curve(kind)
+    score = float(curve(scored.logit))
 
     def span(first: int, last: int) -> dict[str, Any]:
-        start, end = int(item.offsets[first, 0]), int(item.offsets[last, 1])
+        start, end = int(offsets[first, 0]), int(offsets[last, 1])
         if text := answer[start:end].strip():
             start = answer.index(text, start)
             end = start + len(text)
@@ -48,17 +42,21 @@ def verdict(
     fields = {
         "status": Status.OK.value,
         "score": score,
-        "flagged": score >= threshold,
+        "flagged": score >= curve.threshold,
+        "flag_threshold": curve.threshold,
+        "out_of_distribution": calibration.unfamiliar(kind, scored.novelty),
         "culprit": {"token": token, "block": block, **span(token, token)},
         "flagged_spans": [],
     }
-    if score < threshold:
+    if score < curve.threshold:
         return fields
+    event_scores = calibration.tokens(scored.events)
     token_scores = event_scores.max(axis=1)
-    # Logsumexp pooling can flag an answer in which no single token passes the threshold.
-    runs = _runs(token_scores >= min(threshold, token_scores.max()), item.offsets, answer)
+    # An answer can be flagged as a whole though no single token passes the tokens' threshold.
+    marked = token_scores >= min(calibration.tokens.threshold, token_scores.max())
+    runs = _runs(marked, offsets, answer)
     spans = [span(a, b) | {"score": float(token_scores[a : b + 1].max())} for a, b in runs]
-    return fields | {"flagged_spans": spans, "event_scores": _quantised(event_scores, item.offsets)}
+    return fields | {"flagged_spans": spans, "event_scores": _quantised(event_scores, offsets)}
 
 
 def _runs(marked: np.ndarray, offsets: np.ndarray, answer: str) -> list[tuple[int, int]]:

@@ -16,6 +16,7 @@ Tokens = Int[np.ndarray, " token"]
 Item = TypeVar("Item")
 
 LANE_TOKENS = 4096
+_ROLE_SHIFT = 24
 # Rows that share this many tokens, beyond what all rows share, are kept in one lane.
 _WORTH_SHARING = 16
 
@@ -33,7 +34,14 @@ class Batch(NamedTuple):
     positions: Int[np.ndarray, "lane slot"]
     reach: Int[np.ndarray, "lane slot"]
     lengths: Int[np.ndarray, " lane"]
+    roles: Int[np.ndarray, "lane slot"]
+    parents: Int[np.ndarray, "lane slot"]  # the slot of the token before; a first token's own
     placements: list[Placement]
+
+
+def with_roles(ids: Tokens, roles: Tokens) -> Tokens:
+    """A sequence whose tokens share a slot only with tokens in the same role."""
+    return ids | (roles.astype(np.int32) << _ROLE_SHIFT)
 
 
 def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
@@ -100,7 +108,7 @@ def grouped(keys: Sequence[Hashable]) -> Iterable[list[int]]:
     return groups.values()
 
 
-def _common(a: Tokens, b: Tokens) -> int:
+def common_prefix(a: Tokens, b: Tokens) -> int:
     size = min(len(a), len(b))
     different = np.flatnonzero(a[:size] != b[:size])
     return int(different[0]) if different.size else size
@@ -129,7 +137,7 @@ def _fill_lanes(
     """First-fit decreasing, over bundles of sequences with a common prefix. Widest lane first."""
     order = sorted(members, key=lambda index: sequences[index].tobytes())
     shared = [0] + [
-        _common(sequences[a], sequences[b]) for a, b in zip(order, order[1:], strict=False)
+        common_prefix(sequences[a], sequences[b]) for a, b in zip(order, order[1:], strict=False)
     ]
     universal = min(shared[1:], default=0)
     total = sum(len(sequences[index]) for index in order) - sum(shared)
@@ -156,7 +164,7 @@ def _assemble(sequences: Sequence[Tokens], contents: list[list[int]], lanes: int
         used, previous, path = 0, np.zeros(0, np.int32), np.zeros(0, np.int32)
         for index in sorted(members, key=lambda index: sequences[index].tobytes()):
             tokens = sequences[index]
-            common = _common(previous, tokens)
+            common = common_prefix(previous, tokens)
             fresh = np.arange(used, used + len(tokens) - common, dtype=np.int32)
             used, previous, path = used + len(fresh), tokens, np.concatenate([path[:common], fresh])
             placements.append(Placement(index, lane, path))
@@ -165,9 +173,11 @@ def _assemble(sequences: Sequence[Tokens], contents: list[list[int]], lanes: int
     width = lane_width(widest)
     ids, positions = np.zeros((2, lanes, width), np.int32)
     reach = np.tile(np.arange(1, width + 1, dtype=np.int32), (lanes, 1))
-    lengths = np.zeros(lanes, np.int32)
+    lengths, parents = np.zeros(lanes, np.int32), reach - 1
     for index, lane, slots in placements:
         ids[lane, slots], positions[lane, slots] = sequences[index], np.arange(len(slots))
         reach[lane, slots] = np.maximum(reach[lane, slots], slots[-1] + 1)
         lengths[lane] = max(lengths[lane], len(slots))
-    return Batch(ids, positions, reach, lengths, placements)
+        parents[lane, slots[1:]] = slots[:-1]
+    roles, ids = np.divmod(ids, 1 << _ROLE_SHIFT)
+    return Batch(ids, positions, reach, lengths, roles, parents, placements)

@@ -1,9 +1,10 @@
-"""Adds flowjax's fields to the rows of HaluEval and RAGTruth. Their own fields are kept."""
+"""The layouts of HaluEval, RAGTruth, SQuAD and JSON tables. Their own fields are kept."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
+from flowjax.data.columns import folded
 from flowjax.data.rows import Row, UnreadableRow
 
 # The field that marks each HaluEval task -> its name, and its word for an answer.
@@ -22,6 +23,32 @@ _HALUEVAL_FIELDS = {
     "hallucination": "label",
     "right_answer": "gold",
 }
+
+
+def unwrapped(record: Row, known: Collection[str]) -> list[Row]:
+    """The rows of a JSON object that stands for many. A single row comes back as it is."""
+    parts = list(record.values())
+    if not any(folded(name) in known for name in record):
+        lists = [part for part in parts if part and isinstance(part, list)]
+        if len(lists) != 1 or not all(isinstance(row, dict) for row in lists[0]):
+            return [record]
+        try:  # SQuAD
+            return [
+                {"title": article.get("title"), "context": paragraph["context"], **question}
+                for article in lists[0]
+                for paragraph in article["paragraphs"]
+                for question in paragraph["qas"]
+            ]
+        except (KeyError, TypeError):
+            return lists[0] if any(folded(name) in known for name in lists[0][0]) else [record]
+    if len(parts) < 2 or "messages" in record:
+        return [record]
+    # Column by column, as pandas and Ragas write tables.
+    if all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
+        return [{name: part[key] for name, part in record.items()} for key in parts[0]]
+    if all(isinstance(part, list) and len(part) == len(parts[0]) for part in parts):
+        return [dict(zip(record, cells, strict=True)) for cells in zip(*parts, strict=True)]
+    return [record]
 
 
 def halueval_rows(row: Row, pairs: bool) -> list[Row]:

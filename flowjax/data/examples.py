@@ -8,6 +8,8 @@ from flowjax.data.rows import Row, RowError, read_answer, read_request
 from flowjax.data.splits import source_keys, split_sources
 from flowjax.errors import DataError
 
+_LEAST_CALIBRATION_ROWS = 10
+
 
 class Example(NamedTuple):
     row_number: int  # zero-based, among all rows
@@ -17,7 +19,7 @@ class Example(NamedTuple):
 
 
 def labelled_examples(
-    rows: Sequence[Row], test_share: float, validation_share: float, seed: int
+    rows: Sequence[Row], test_share: float = 0.2, validation_share: float = 0.2, seed: int = 0
 ) -> list[Example]:
     """The rows that have a question, an answer and a label. A malformed label is an error."""
     labels = {}
@@ -39,6 +41,14 @@ def labelled_examples(
     return [
         Example(*fields) for fields in zip(labels, labels.values(), sources, splits, strict=True)
     ]
+
+
+def require_calibration_rows(labels: Sequence[int]) -> None:
+    if min(sum(labels), len(labels) - sum(labels)) < _LEAST_CALIBRATION_ROWS:
+        raise DataError(
+            f"Too few rows: calibration needs at least {_LEAST_CALIBRATION_ROWS} hallucinated and "
+            f"as many clean answers, but has {sum(labels)} and {len(labels) - sum(labels)}."
+        )
 
 
 def require_both_classes(

@@ -1,9 +1,12 @@
 """A row's label, and the spans of its answer that are hallucinated."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from flowjax.data.rows import Row, field, read_answer
+import numpy as np
+from jaxtyping import Int
+
+from flowjax.data.rows import Row, field, list_field, read_answer
 from flowjax.errors import DataError
 
 _SPELLINGS = dict.fromkeys(["1", "1.0", "yes", "true"], 1) | dict.fromkeys(
@@ -18,7 +21,7 @@ class Label(NamedTuple):
 
 def read_label(row: Row) -> Label | None:
     """None for an unlabelled row. Spans with no label imply one."""
-    given, spans = field(row, "label"), field(row, "spans")
+    given, spans = field(row, "label"), list_field(row, "spans")
     spelling = "" if given is None else str(given).strip().lower()
     if not spelling and spans is None:
         return None
@@ -32,6 +35,14 @@ def read_label(row: Row) -> Label | None:
         raise DataError("label is 0, but the row has hallucinated spans.")
     known = spans is not None and (checked or not value)
     return Label(value, checked if known else None)
+
+
+def covered(spans: Iterable[tuple[int, int]], ranges: Int[np.ndarray, "range 2"]) -> np.ndarray:
+    """Whether each range of characters, such as a token's, overlaps a span."""
+    marked = np.zeros(len(ranges), bool)
+    for start, end in spans:
+        marked |= (ranges[:, 0] < end) & (start < ranges[:, 1])
+    return marked
 
 
 def _span(span: Any, length: int) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """Turns a request into chat messages, or into one of the paper's plain-text prompts."""
 
+from enum import IntEnum
 from typing import Literal
 
 from flowjax.data.rows import Request
@@ -13,6 +14,15 @@ _PLAIN = {
     "dialogue": "{question}\n\nAssistant:",
     "general": "{question}\n\nAnswer:",
 }
+
+
+class Role(IntEnum):
+    """What a token is part of. Earlier turns of a conversation count as context."""
+
+    TEMPLATE = 0
+    CONTEXT = 1
+    QUESTION = 2
+    ANSWER = 3
 
 
 def chat_messages(request: Request) -> list[tuple[str, str]]:

@@ -1,8 +1,11 @@
 """What a row's fields mean, and why a row may not be usable."""
 
+import ast
 import json
 import math
+import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from numbers import Number
@@ -11,6 +14,8 @@ from typing import Any
 import numpy as np
 
 Row = Mapping[str, Any]
+
+_LONGEST_LIST_CELL = 4 << 20
 
 
 class Status(StrEnum):
@@ -37,9 +42,9 @@ class RowError(Exception):
 class UnreadableRow(dict[str, Any]):
     """Stands in for input that is not an object, and keeps it for the output."""
 
-    def __init__(self, reason: str, **fields: Any) -> None:
+    def __init__(self, reason: str, status: Status = Status.INVALID_ROW, **fields: Any) -> None:
         super().__init__(fields)
-        self.reason = reason
+        self.reason, self.status = reason, status
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ def as_row(value: Any) -> Row:
 def field(row: Row, name: str) -> Any:
     """A field in any letter case; None where it is absent, null or a data frame's NaN."""
     if isinstance(row, UnreadableRow):
-        raise RowError(Status.INVALID_ROW, row.reason)
+        raise RowError(row.status, row.reason)
     if name not in row:
         matches = [key for key in row if str(key).strip().lower() == name]
         if len(matches) > 1:
@@ -73,6 +78,29 @@ def field(row: Row, name: str) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def is_blank(value: Any) -> bool:
+    if isinstance(value, list | tuple | np.ndarray):
+        return getattr(value, "ndim", 1) > 0 and not len(value)
+    return value is None or (isinstance(value, float) and math.isnan(value)) or not str(value).strip()
+
+
+def list_field(row: Row, name: str) -> Any:
+    """A field that may hold a list which went through a spreadsheet cell, as JSON or Python."""
+    value = field(row, name)
+    if not isinstance(value, str):
+        return value
+    if value.lstrip().startswith("[") and len(value) < _LONGEST_LIST_CELL:
+        for parse in (json.loads, _python_list):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(value.strip())
+    return value if value.strip() else None
+
+
+def _python_list(text: str) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # of stray backslashes
+        return ast.literal_eval(text)
 
 
 def read_request(row: Row) -> Request:
@@ -100,7 +128,7 @@ def read_request(row: Row) -> Request:
 def read_answer(row: Row) -> str:
     """The `answer` field, or else a closing assistant turn of `messages`."""
     value = field(row, "answer")
-    if value is None and (turns := _turns(row)) and turns[-1][0] == "assistant":
+    if is_blank(value) and (turns := _turns(row)) and turns[-1][0] == "assistant":
         value = turns[-1][1]
     answer = _text(value, "answer")
     if not answer.strip():
@@ -128,19 +156,15 @@ def _text(value: Any, name: str) -> str:
 
 def _texts(row: Row, name: str) -> list[str]:
     """The parts of a field that may be one text or a list, without the blank ones."""
-    value = field(row, name)
-    if isinstance(value, str) and value.lstrip().startswith("["):
-        try:  # a list that went through a spreadsheet cell
-            parsed = json.loads(value)
-            value = parsed if all(isinstance(part, str) for part in parsed) else value
-        except (ValueError, RecursionError):
-            pass
+    value, listed = field(row, name), list_field(row, name)
+    if isinstance(listed, list) and all(isinstance(part, str) for part in listed):
+        value = listed
     parts = value if isinstance(value, list | tuple) else [value]
     return list(filter(None, (_text(part, name).strip() for part in parts)))
 
 
 def _turns(row: Row) -> list[tuple[str, str]]:
-    messages = field(row, "messages") or []
+    messages = list_field(row, "messages") or []
     if not isinstance(messages, Sequence) or not all(
         isinstance(turn, Mapping) and isinstance(field(turn, "role"), str) for turn in messages
     ):

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from flowjax.data.rows import Row, field, read_request
+from flowjax.data.rows import Row, field, is_blank, read_request
 
 _NAMED = {
     "train": "train",
@@ -24,6 +24,30 @@ _BOILERPLATE_SHARE = 0.25
 
 def source_keys(rows: Sequence[Row]) -> list[str]:
     """A key for each row. Rows linked by a source id, a context or a question share theirs."""
+    if not rows:
+        return []
+    marks = prompt_marks(rows)
+    prompts = [own[0] for own in marks]
+    nodes: dict[str, int] = {}
+    edges = []
+    for row, prompt, links in zip(rows, prompts, marks, strict=True):
+        if not is_blank(source := field(row, "source_id")):
+            links = [*links, _digest("s", str(source))]
+        edges += [[nodes.setdefault(name, len(nodes)) for name in (prompt, link)] for link in links]
+    graph = coo_array((np.ones(len(edges)), np.reshape(edges, (-1, 2)).T), shape=(len(nodes),) * 2)
+    _, component = connected_components(graph, directed=False)
+    # Named after its least prompt, so that keys do not depend on the order of the rows.
+    names = {component[nodes[prompt]]: prompt for prompt in sorted(prompts, reverse=True)}
+    return [names[component[nodes[prompt]]] for prompt in prompts]
+
+
+def prompt_numbers(rows: Sequence[Row]) -> list[np.ndarray]:
+    """`prompt_marks` as 64-bit numbers, by which a detector knows its training rows again."""
+    return [np.array([int(mark[:16], 16) for mark in own], np.uint64) for own in prompt_marks(rows)]
+
+
+def prompt_marks(rows: Sequence[Row]) -> list[list[str]]:
+    """Digests of each row's whole prompt, then of its context and its question."""
     requests = [read_request(row) for row in rows]
     prompts = [_digest(r.context, r.question, *(text for _, text in r.history)) for r in requests]
     marks = [
@@ -38,19 +62,10 @@ def source_keys(rows: Sequence[Row]) -> list[str]:
         mark for own in dict(zip(prompts, marks, strict=True)).values() for mark in own
     )
     limit = max(2, _BOILERPLATE_SHARE * len(set(prompts)))
-
-    nodes: dict[str, int] = {}
-    edges = []
-    for row, prompt, own in zip(rows, prompts, marks, strict=True):
-        links = [prompt, *(mark for mark in own if spread[mark] <= limit)]
-        if (source := field(row, "source_id")) is not None:
-            links.append(_digest("s", str(source)))
-        edges += [[nodes.setdefault(name, len(nodes)) for name in (prompt, link)] for link in links]
-    graph = coo_array((np.ones(len(edges)), np.reshape(edges, (-1, 2)).T), shape=(len(nodes),) * 2)
-    _, component = connected_components(graph, directed=False)
-    # Named after its least prompt, so that keys do not depend on the order of the rows.
-    names = {component[nodes[prompt]]: prompt for prompt in sorted(prompts, reverse=True)}
-    return [names[component[nodes[prompt]]] for prompt in prompts]
+    return [
+        [prompt, *(mark for mark in sorted(own) if spread[mark] <= limit)]
+        for prompt, own in zip(prompts, marks, strict=True)
+    ]
 
 
 def split_sources(

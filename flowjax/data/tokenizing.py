@@ -12,7 +12,8 @@ from jinja2 import TemplateError
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
-from flowjax.data.prompts import PromptStyle, chat_messages, plain_prompt
+from flowjax.data.batching import Tokens, common_prefix
+from flowjax.data.prompts import PromptStyle, Role, chat_messages, plain_prompt
 from flowjax.data.rows import Request, RowError, Status
 from flowjax.errors import ModelError
 
@@ -23,6 +24,7 @@ _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 # supported `transformers` has `sanitize_control_tokens`, and those without it ignore the option.
 _ESCAPE = "\U000f0000"
 _PROBE = "flowjaxprobe"
+_UNLIKE_ANY_TEXT = "\u241f"
 
 
 def _pinned_date(call: re.Match[str]) -> str:
@@ -96,6 +98,21 @@ class TextCodec:
         return (
             self._reveal(text, encoding.ids, encoding.offsets) if _ESCAPE in text else encoding.ids
         )
+
+    def prompt_roles(self, request: Request, style: PromptStyle, ids: Tokens) -> Tokens:
+        """The role of each prompt token, from where the ids differ when a part is swapped out."""
+
+        def shared_ends(question: str) -> tuple[int, int]:
+            stand_in = Request(request.task, question, request.context and _UNLIKE_ANY_TEXT)
+            other = np.array(self.encode_prompt(stand_in, style))
+            return common_prefix(ids, other), len(ids) - common_prefix(ids[::-1], other[::-1])
+
+        start, end = shared_ends(_UNLIKE_ANY_TEXT)
+        _, context_end = shared_ends(request.question)
+        roles = np.full(len(ids), Role.TEMPLATE, np.int32)
+        roles[start:end] = Role.QUESTION
+        roles[start:context_end] = Role.CONTEXT
+        return roles
 
     def encode_answer(self, text: str, style: PromptStyle) -> Answer:
         """The answer's tokens as they would follow the prompt."""

@@ -1,5 +1,6 @@
-"""Writes files and folders so that an interrupted write leaves the old contents whole."""
+"""Writes files so that an interrupted write leaves the old contents whole."""
 
+import hashlib
 import json
 import os
 import re
@@ -10,13 +11,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from flowjax.data.outputs import Fields
 from flowjax.data.rows import Row
 from flowjax.errors import DataError, DetectorError
-
-_PAYLOAD = re.compile(r"arrays-[0-9a-f]{12}")
 
 
 @contextmanager
@@ -50,78 +49,35 @@ def write_rows(rows: Iterable[Row], path: str | os.PathLike[str]) -> None:
         file.writelines(map(json_line, rows))
 
 
-def check_output_file(path: Path, source: Path, fields: Fields) -> None:
-    """Refuse to overwrite the input, or a file whose rows lack the command's own `fields`."""
+def check_output_file(path: Path, inputs: Iterable[Path], marks: Iterable[str]) -> None:
+    """Refuse to overwrite an input, or a file whose first line lacks the command's own `marks`."""
     if not path.exists():
         return
     if not path.is_file():
         raise DataError(f"{path} is not a regular file; name a file to write.")
-    if source.exists() and path.samefile(source):
+    if any(source.exists() and path.samefile(source) for source in inputs):
         raise DataError(f"{path} is the input; name another file to write.")
     with path.open("rb") as file:
         first = file.readline()
-    if first and not all(f'"{name}": '.encode() in first for name in fields.always):
+    if first and not all(mark.encode() in first for mark in marks):
         raise DataError(f"{path} exists and is not this command's output; name another file.")
 
 
-class ManifestFolder:
-    """A folder whose manifest names its payload, so that one rename switches old for new."""
-
-    def __init__(self, path: str | os.PathLike[str], kind: str, version: int) -> None:
-        self.path, self.kind, self.version = Path(path), kind, version
-        self.manifest = self.path / f"{kind}.json"
-
-    def check_writable(self) -> None:
-        """Refuse a path that holds anything but such a folder, or the remains of a failed write."""
-        nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise DataError(f"Cannot write {self.path}: {nearest} is not a writable folder.")
-        if self.manifest.is_file() and b'"format_version"' in self.manifest.read_bytes():
-            return
-        for entry in self.path.glob("[!.]*"):
-            if not _PAYLOAD.fullmatch(entry.name):
-                raise DataError(f"{self.path} is not empty and holds no {self.kind}; name another.")
-
-    def write(self, fill: Callable[[Path], dict[str, Any]]) -> None:
-        """`fill` writes the payload into the folder that it is given, and returns the manifest."""
-        self.check_writable()
-        self.path.mkdir(parents=True, exist_ok=True)
-        payload = self.path.absolute() / f"arrays-{uuid.uuid4().hex[:12]}"
-        with FileLock(self.path / ".lock"):
-            try:
-                payload.mkdir()
-                fields = {"format_version": self.version, "arrays": payload.name, **fill(payload)}
-                text = json.dumps(fields, indent=2, ensure_ascii=False) + "\n"
-            except BaseException:
-                shutil.rmtree(payload, ignore_errors=True)
-                raise
-            with replacing(self.manifest) as file:
-                file.write(text)
-            for entry in self.path.iterdir():
-                if _PAYLOAD.fullmatch(entry.name) and entry.name != payload.name:
-                    shutil.rmtree(entry)
-
-    @contextmanager
-    def read(self) -> Iterator[tuple[dict[str, Any], Path]]:
-        """The manifest and the payload's folder. Faults while reading them are named as damage."""
-        if not self.manifest.is_file():
-            raise DetectorError(
-                f"{self.path} holds no {self.kind}: it has no {self.manifest.name}."
-            )
-        try:
-            fields = json.loads(self.manifest.read_bytes())
-            if fields["format_version"] != self.version:
-                raise DetectorError(
-                    f"{self.path} has format version {fields['format_version']}, and this flowjax "
-                    f"reads version {self.version}. Upgrade flowjax."
-                )
-            if not _PAYLOAD.fullmatch(fields["arrays"]):
-                raise ValueError("its arrays lie outside the folder")
-            yield fields, self.path.absolute() / fields["arrays"]
-        except DetectorError:
+@contextmanager
+def sole_writer(lock: Path, output: Path) -> Iterator[None]:
+    """The operating system lets go of the lock when a process dies, so none is ever stale."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(lock, blocking=False):
+            yield
+    except Timeout as error:
+        if Path(error.lock_file) != lock:
             raise
-        except Exception as error:  # Orbax and TensorStore raise many kinds
-            raise DetectorError(f"The {self.kind} in {self.path} is damaged: {error!r}") from error
+        raise DataError(f"Another run is writing {output}; wait, or name another output.") from error
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=_plain).encode()).hexdigest()
 
 
 def _plain(value: Any) -> Any:

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from flowjax.decoding.riders import Rider, Step, combined_hooks
 from flowjax.decoding.sampling import Sampling, next_token
 from flowjax.decoding.state import DecodeState, Rows, constrain, empty_state
 from flowjax.errors import ConfigError
-from flowjax.models.decoder import Decoder, checked_inputs
+from flowjax.models.decoder import Decoder, Pass, checked_inputs
 from flowjax.models.layout import Layout
 from flowjax.models.sharding import row_wise
 
@@ -73,23 +74,31 @@ def _generate(
         keys=keys,
     )
     state = resume(model, prefill(model, state._replace(rows=rows), width), stop_ids, sampling)
+    return generation(state, lengths, max_new_tokens)
 
-    counts, steps = state.rows.lengths - lengths, jnp.arange(max_new_tokens)
-    tokens = jnp.take_along_axis(state.rows.tokens, lengths[:, None] + steps, axis=1)
+
+def generation(state: DecodeState, starts: Int[Array, " row"], width: int) -> Generation:
+    """The tokens of each row from `starts` on."""
+    counts, steps = state.rows.lengths - starts, jnp.arange(width)
+    tokens = jnp.take_along_axis(state.rows.tokens, starts[:, None] + steps, axis=1)
     return Generation(
         jnp.where(steps < counts[:, None], tokens, 0), counts, state.rows.stopped, state
     )
 
 
-def prefill(model: Decoder, state: DecodeState, width: int) -> DecodeState:
+def prefill(
+    model: Decoder, state: DecodeState, width: int, riders: Sequence[Rider] = ()
+) -> DecodeState:
     """Build the cache anew from the rows' tokens, all of which lie in the first `width` slots."""
     rows = state.rows
     mask = jnp.arange(width) < rows.lengths[:, None]
-    fresh = model.run(jnp.where(mask, rows.tokens[:, :width], 0), Layout.from_mask(mask)).cache
+    layout = Layout.from_mask(mask)
+    edit = combined_hooks(riders, model, state, layout).get("edit")
+    fresh = model.run(jnp.where(mask, rows.tokens[:, :width], 0), layout, edit=edit).cache
     cache = jax.tree.map(
         lambda old, new: old.at[:, :, :width].set(new.astype(old.dtype)), state.cache, fresh
     )
-    return DecodeState(rows._replace(prefilled=rows.lengths), cache)
+    return state._replace(rows=rows._replace(prefilled=rows.lengths), cache=cache)
 
 
 @partial(jax.jit, static_argnames="sampling")
@@ -98,16 +107,18 @@ def resume(
     state: DecodeState,
     stop_ids: Int[Array, " stop"],
     sampling: Sampling = Sampling(),
+    riders: Sequence[Rider] = (),
 ) -> DecodeState:
     """Decode until every row has finished."""
-    state = decode(model, state, stop_ids, sampling)
+    go_on = partial(decode, model, stop_ids=stop_ids, sampling=sampling, riders=riders)
+    state = go_on(state)
     capacity, switch = state.rows.tokens.shape[1], model.arch.rope_switch
     if switch is None or capacity <= switch:
         return state
     # Turning the cached keys would not do: past the switch, every deeper state changes too.
     return lax.while_loop(
         lambda state: state.rows.unfinished.any(),
-        lambda state: decode(model, prefill(model, state, capacity), stop_ids, sampling),
+        lambda state: go_on(prefill(model, state, capacity, riders)),
         state,
     )
 
@@ -118,41 +129,54 @@ def decode(
     stop_ids: Int[Array, " stop"],
     sampling: Sampling,
     until_running: int | Array = 0,
+    riders: Sequence[Rider] = (),
+    most_steps: int | Array = 2**30,
 ) -> DecodeState:
     """Add tokens until no more than `until_running` rows can go on, or one fills its cache."""
+    switch = model.arch.rope_switch
 
-    def step(state: DecodeState) -> DecodeState:
-        logits, state = next_logits(model, state)
-        rows = _extend(state.rows, logits, stop_ids, sampling, model.arch.rope_switch)
-        return constrain(state._replace(rows=rows), model.target.mesh)
+    def step(carry: tuple[Array, DecodeState]) -> tuple[Array, DecodeState]:
+        count, state = carry
+        logits, run = feed_last(model, state, riders)
+        rows, steered = state.rows, logits
+        for rider, notes in zip(riders, state.notes, strict=True):
+            steered = rider.steer(notes, rows, steered)
+        grown = _extend(rows, steered, jnp.isfinite(logits.sum(axis=1)), stop_ids, sampling, switch)
+        taken = Step(rows, grown, run, logits)
+        notes = tuple(r.record(model, n, taken) for r, n in zip(riders, state.notes, strict=True))
+        return count + 1, constrain(DecodeState(grown, run.cache, notes), model.target.mesh)
 
-    def busy(state: DecodeState) -> Bool[Array, ""]:
-        runnable = state.rows.runnable(model.arch.rope_switch)
+    def busy(carry: tuple[Array, DecodeState]) -> Bool[Array, ""]:
+        count, state = carry
+        runnable = state.rows.runnable(switch)
         full = runnable & (state.rows.lengths == state.rows.tokens.shape[1])
-        return (runnable.sum() > until_running) & ~full.any()
+        return (runnable.sum() > until_running) & ~full.any() & (count < most_steps)
 
-    return lax.while_loop(busy, step, constrain(state, model.target.mesh))
+    return lax.while_loop(busy, step, (jnp.int32(0), constrain(state, model.target.mesh)))[1]
 
 
-def next_logits(
-    model: Decoder, state: DecodeState
-) -> tuple[Float[Array, "row vocab"], DecodeState]:
+def feed_last(
+    model: Decoder, state: DecodeState, riders: Sequence[Rider] = ()
+) -> tuple[Float[Array, "row vocab"], Pass]:
     """Feed each row's last token through the cache."""
     rows = state.rows
     last = rows.lengths[:, None] - 1
     layout = Layout(last, last + 1, rows.lengths)
-    run = model.run(jnp.take_along_axis(rows.tokens, last, axis=1), layout, cache=state.cache)
-    return model.logits(run.final[:, 0]), state._replace(cache=run.cache)
+    hooks = combined_hooks(riders, model, state, layout)
+    ids = jnp.take_along_axis(rows.tokens, last, axis=1)
+    run = model.run(ids, layout, cache=state.cache, **hooks)
+    return model.logits(run.final[:, 0]), run
 
 
 def _extend(
     rows: Rows,
     logits: Float[Array, "row vocab"],
+    finite: Bool[Array, " row"],
     stop_ids: Int[Array, " stop"],
     sampling: Sampling,
     rope_switch: int | None,
 ) -> Rows:
-    running, finite = rows.runnable(rope_switch), jnp.isfinite(logits.sum(axis=1))
+    running = rows.runnable(rope_switch)
     grows = running & finite
     chosen = jax.vmap(partial(next_token, sampling=sampling))(
         logits, rows.tokens, rows.lengths, rows.keys

@@ -1,6 +1,6 @@
 """Everything that decoding needs, as one pytree."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -39,6 +39,7 @@ class DecodeState(NamedTuple):
 
     rows: Rows
     cache: tuple[KeysValues, ...]
+    notes: tuple[Any, ...] = ()  # for each rider, a pytree of arrays that start with the row axis
 
 
 def rollback(state: DecodeState, lengths: Int[Array, " row"]) -> DecodeState:
@@ -73,4 +74,4 @@ def constrain(state: DecodeState, mesh: Mesh | None) -> DecodeState:
         sharding = NamedSharding(mesh, head_spec(mesh, *state.cache[0].keys.shape[:axes]))
         return jax.lax.with_sharding_constraint(tree, sharding)
 
-    return DecodeState(Rows(*pin(state.rows, 1)), pin(state.cache, 2))
+    return DecodeState(Rows(*pin(state.rows, 1)), pin(state.cache, 2), pin(state.notes, 1))

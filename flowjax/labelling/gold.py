@@ -1,8 +1,12 @@
 """Whether an answer gives a gold answer, allowing for the ways that one thing is written."""
 
 import re
+import string
 import unicodedata
 from collections.abc import Iterator, Sequence
+from typing import Literal
+
+Match = Literal["lenient", "plain"]
 
 # A number with its separators; one character of a script without spaces; or a word, as in C++.
 _WORD = re.compile(
@@ -41,6 +45,19 @@ def gives_gold(answer: str, golds: Sequence[str]) -> bool:
         if found:
             return True
     return False
+
+
+def contains_gold(answer: str, golds: Sequence[str]) -> bool:
+    """The usual benchmark rule: containment, ignoring case, punctuation and articles."""
+
+    def normalised(text: str) -> str:
+        bare = text.lower().translate(str.maketrans("", "", string.punctuation))
+        return " ".join(re.sub(r"\b(a|an|the)\b", " ", bare).split())
+
+    return any(normalised(gold) in normalised(answer) for gold in golds if normalised(gold))
+
+
+MATCHES = {"lenient": gives_gold, "plain": contains_gold}
 
 
 def _readings(gold: str) -> Iterator[list[str]]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from flowjax.data.batching import chunks
 from flowjax.data.outputs import with_label
 from flowjax.data.readers import Rows, open_rows
 from flowjax.data.rows import Row, RowError, Status, read_answer, read_golds, read_request
-from flowjax.labelling.gold import gives_gold
+from flowjax.labelling.gold import MATCHES, Match
 from flowjax.labelling.judge import Judge
 from flowjax.labelling.judging import judge_all
 from flowjax.progress import progress_bar
@@ -26,8 +27,10 @@ def iter_labels(
     rows: Rows,
     judge: Judge | None = None,
     *,
+    match: Match = "lenient",
     cache: str | os.PathLike[str] | None = None,
     progress: bool = False,
+    skip: int = 0,
 ) -> Iterator[dict[str, Any]]:
     """Label rows by their `gold` answers, or by a `judge`, to which their text is then sent.
 
@@ -35,9 +38,10 @@ def iter_labels(
     """
     source, count = open_rows(rows)
     with progress_bar("Labelling", count, progress) as bar:
-        for chunk in chunks(source, _CHUNK_ROWS):
+        bar.update(skip)
+        for chunk in chunks(islice(source, skip, None), _CHUNK_ROWS):
             if judge is None:
-                yield from (with_label(row, _by_gold(row)) for row in chunk)
+                yield from (with_label(row, _by_gold(row, match)) for row in chunk)
                 bar.update(len(chunk))
                 continue
             judge.client  # noqa: B018  (made once, here, and not by each thread)
@@ -55,14 +59,14 @@ def iter_labels(
                 yield with_label(row, fields)
 
 
-def _by_gold(row: Row) -> dict[str, Any]:
+def _by_gold(row: Row, match: Match) -> dict[str, Any]:
     try:
         answer, golds = read_answer(row), read_golds(row)
         if not golds:
             raise RowError(Status.NO_GOLD, "The row has no gold answer.")
     except RowError as error:
         return _fields(None, error.status, "gold", str(error))
-    return _fields(int(not gives_gold(answer, golds)), Status.OK, "gold", None)
+    return _fields(int(not MATCHES[match](answer, golds)), Status.OK, "gold", None)
 
 
 def _plan(judge: Judge, row: Row) -> dict[str, Any] | RowError:

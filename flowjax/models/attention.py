@@ -13,6 +13,7 @@ from flowjax.models.layout import Places, visible
 
 Queries = Float[Array, "batch kv_head group query width"]
 Keys = Float[Array, "batch kv_head key width"]
+Marks = Float[Array, "batch key mark"]
 
 # Finite, so that a query with no visible key in a tile gives no NaN.
 _MASKED = -1e30
@@ -27,15 +28,21 @@ def blocked_attention(
     keys: Places,
     pattern: AttentionPattern,
     tile: int,
-) -> Queries:
-    """Softmax attention, `tile` queries by `tile` keys at a time, skipping masked tiles."""
+    marks: Marks | None = None,
+) -> Float[Array, "batch kv_head group query width_and_mark"]:
+    """Softmax attention, `tile` queries by `tile` keys at a time, skipping masked tiles.
+
+    `marks` are mixed like further columns of `v`, which gives the attention on marked keys.
+    """
     count = q.shape[-2]
+    values = [v] if marks is None else [v, marks_as_values(marks, v)]
     if count <= tile:
         scores = _scores(q, k, visible(queries, keys, pattern.window), pattern)
         weights = jnp.exp(scores - lax.stop_gradient(scores.max(-1, keepdims=True)))
-        return _mix(weights, v) / weights.sum(-1, keepdims=True)
+        mixed = jnp.concatenate([_mix(weights, part) for part in values], axis=-1)
+        return mixed / weights.sum(-1, keepdims=True)
 
-    q, k, v = (_tiles(array, tile, axis=-2) for array in (q, k, v))
+    q, k, v = (_tiles(array, tile, axis=-2) for array in (q, k, jnp.concatenate(values, axis=-1)))
     queries, keys = (Places(*(_tiles(part, tile, -1) for part in side)) for side in (queries, keys))
 
     def attend_tile(inputs: tuple[Queries, Places, Bool[Array, " tile"]]) -> Queries:
@@ -53,14 +60,18 @@ def blocked_attention(
         def step(running: tuple[Array, ...], index: Array) -> tuple[tuple[Array, ...], None]:
             return lax.cond(needed[index], absorb, lambda kept, _: kept, running, index), None
 
-        zero = jnp.zeros_like(q_tile, jnp.float32)
-        start: tuple[Array, ...] = (zero[..., :1] + _MASKED, zero[..., :1], zero)
+        zero = jnp.zeros_like(q_tile[..., :1], jnp.float32)
+        start: tuple[Array, ...] = (zero + _MASKED, zero, zero.repeat(v.shape[-1], axis=-1))
         (_, total, mixed), _ = lax.scan(step, start, jnp.arange(len(k)))
         return mixed / total
 
     mixed = lax.map(attend_tile, (q, queries, _needed_tiles(queries, keys, pattern.window)))
     mixed = jnp.moveaxis(mixed, 0, -3)
     return mixed.reshape(*mixed.shape[:-3], -1, mixed.shape[-1])[..., :count, :]
+
+
+def marks_as_values(marks: Marks, v: Keys) -> Float[Array, "batch kv_head key mark"]:
+    return jnp.broadcast_to(marks[:, None], (*v.shape[:-1], marks.shape[-1])).astype(v.dtype)
 
 
 def _scores(

@@ -10,12 +10,14 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from flowjax.models.architecture import Architecture
+from flowjax.models.attention import Marks
 from flowjax.models.kernels import Target, attend
 from flowjax.models.layers import Fill, Linear, Norm, Weight
 from flowjax.models.layout import Layout, Places
 from flowjax.models.rope import rotate
 
 Stream = Float[Array, "batch token dim"]
+Shares = Float[Array, "batch token head mark"]
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "silu": jax.nn.silu,
@@ -61,7 +63,8 @@ class Attention(nnx.Module):
         rope_table: Float[Array, "2 batch token pair"] | None,
         cache: KeysValues | None,
         target: Target,
-    ) -> tuple[Stream, KeysValues]:
+        marks: Marks | None,
+    ) -> tuple[Stream, KeysValues, Shares]:
         batch, tokens, _ = h.shape
         x = self.norm(h)
         q, k, v = (
@@ -86,9 +89,11 @@ class Attention(nnx.Module):
             keys = Places(slots, slots, jnp.full_like(slots, slots.shape[1]))
 
         grouped = q.reshape(batch, k.shape[1], -1, tokens, self.head_dim)
-        mixed = attend(grouped, *seen, queries, keys, self.pattern, target)
-        added = self.output(mixed.reshape(q.shape).swapaxes(1, 2).reshape(batch, tokens, -1))
-        return added if self.post_norm is None else self.post_norm(added), seen
+        mixed = attend(grouped, *seen, queries, keys, self.pattern, target, marks)
+        mixed = mixed.reshape(*q.shape[:-1], -1).swapaxes(1, 2)
+        mixed, shares = jnp.split(mixed, [self.head_dim], axis=-1)
+        added = self.output(mixed.reshape(batch, tokens, -1))
+        return added if self.post_norm is None else self.post_norm(added), seen, shares
 
 
 class Mlp(nnx.Module):

@@ -12,9 +12,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from flowjax.errors import ModelError
 from flowjax.flow.norms import BoundaryNorms
 from flowjax.models.architecture import Architecture
-from flowjax.models.blocks import Block, KeysValues, Stream
+from flowjax.models.attention import Marks
+from flowjax.models.blocks import Block, KeysValues, Shares, Stream
 from flowjax.models.kernels import Target
-from flowjax.models.layers import Fill, Norm, Weight, project, soft_cap
+from flowjax.models.layers import Fill, Norm, Weight, contract, project, soft_cap
 from flowjax.models.layout import Layout
 from flowjax.models.sharding import row_wise
 
@@ -30,6 +31,7 @@ class Pass(NamedTuple):
     final: Stream  # leaves the last block, before the final norm
     observed: list[Any]
     cache: tuple[KeysValues, ...]
+    shares: list[Shares]  # for each block, the attention that falls on marked keys
 
 
 class Trace(NamedTuple):
@@ -84,6 +86,13 @@ class Decoder(nnx.Module):
         """The output head, on states that leave the last block."""
         return soft_cap(project(self.final_norm(final), self.unembedding), self.arch.logit_cap)
 
+    def token_logits(
+        self, final: Float[Array, "*lead dim"], ids: Int[Array, " *lead"]
+    ) -> Float[Array, " *lead"]:
+        """The head's logit for one token at each state, without the rest of the vocabulary."""
+        logits = contract("...d,...d->...", self.final_norm(final), self.unembedding[ids])
+        return soft_cap(logits, self.arch.logit_cap)
+
     def run(
         self,
         ids: Int[Array, "batch token"],
@@ -92,6 +101,7 @@ class Decoder(nnx.Module):
         cache: Sequence[KeysValues] | None = None,
         observe: Observe | None = None,
         edit: Edit | None = None,
+        marks: Marks | None = None,
     ) -> Pass:
         """Run the blocks. With a `cache`, tokens are written at their positions and read it."""
         # An index out of range gives NaN here, not the nearest row.
@@ -105,17 +115,18 @@ class Decoder(nnx.Module):
             rope: None if rope is None else rope.table(layout.positions, layout.lengths)
             for rope in dict.fromkeys(pattern.rope for pattern in self.arch.patterns)
         }
-        observed, written = [], []
+        observed, written, shares = [], [], []
         for index, block in enumerate(self.blocks):
             table, past = tables[block.attention.pattern.rope], cache[index] if cache else None
-            attention, seen = block.attention(h, layout, table, past, self.target)
+            attention, seen, share = block.attention(h, layout, table, past, self.target, marks)
             middle = h + attention
             mlp = block.mlp(middle)
             written.append(seen)
+            shares.append(share)
             if observe is not None:
                 observed.append(observe(index, h, attention, mlp))
             h = middle + mlp if edit is None else edit(index, h, middle + mlp)
-        return Pass(h, observed, tuple(written))
+        return Pass(h, observed, tuple(written), shares)
 
 
 def trace(

@@ -1,6 +1,7 @@
 """Picks the attention kernel for a device."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -8,10 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
+from jaxtyping import Array, Float
 
 from flowjax.models import fused_attention
 from flowjax.models.architecture import Architecture, AttentionPattern
-from flowjax.models.attention import Keys, Queries, blocked_attention
+from flowjax.models.attention import Keys, Marks, Queries, blocked_attention, marks_as_values
 from flowjax.models.layout import Places
 from flowjax.models.sharding import head_spec
 
@@ -24,7 +26,7 @@ class Target:
 
     mesh: Mesh | None = None
     fused: fused_attention.Kernel | None = None
-    tile: int = 256
+    tile: int = 128
     on_cpu: bool = True
 
 
@@ -60,18 +62,26 @@ def attend(
     keys: Places,
     pattern: AttentionPattern,
     target: Target,
-) -> Queries:
+    marks: Marks | None = None,
+) -> Float[Array, "batch kv_head group query width_and_mark"]:
     # Decoding from a cache is bound by memory traffic, which a fused kernel does not reduce.
     if target.fused is None or queries is not keys or q.shape[-2] % fused_attention.TILE:
-        return blocked_attention(q, k, v, queries, keys, pattern, target.tile)
+        return blocked_attention(q, k, v, queries, keys, pattern, target.tile, marks)
     fused = partial(fused_attention.banded, target.fused, pattern)
-    if target.mesh is None or target.mesh.size == 1:
-        return fused(q, k, v, keys)
-    heads = head_spec(target.mesh, *k.shape[:2])
-    specs = (heads, heads, heads, PartitionSpec(heads[0]))
-    return jax.shard_map(fused, mesh=target.mesh, in_specs=specs, out_specs=heads, check_vma=False)(
-        q, k, v, keys
-    )
+    run: Callable[..., Array] = fused
+    if target.mesh is not None and target.mesh.size > 1:
+        heads = head_spec(target.mesh, *k.shape[:2])
+        specs = (heads, heads, heads, PartitionSpec(heads[0]))
+        run = jax.shard_map(
+            fused, mesh=target.mesh, in_specs=specs, out_specs=heads, check_vma=False
+        )
+    mixed = run(q, k, v, keys)
+    if marks is None:
+        return mixed
+    # The kernels want values as wide as the keys, so marks take a call of their own.
+    count = marks.shape[-1]
+    widened = jnp.zeros_like(v).at[..., :count].set(marks_as_values(marks, v))
+    return jnp.concatenate([mixed, run(q, k, widened, keys)[..., :count]], axis=-1)
 
 
 @cache

@@ -26,16 +26,20 @@ class Gru(nnx.Module):
         self.initial = nnx.Param(jnp.zeros(width, jnp.float32))
 
     def __call__(
-        self, inputs: Float[Array, "step *lead inputs"], valid: Bool[Array, "step *lead"]
+        self,
+        inputs: Float[Array, "step *lead inputs"],
+        valid: Bool[Array, "step *lead"],
+        offset: Float[Array, "*lead width"] | float = 0.0,
     ) -> Float[Array, "step_and_one *lead width"]:
-        """The initial state, then the state after each step."""
+        """The initial state plus `offset`, then the state after each step."""
 
         def advance(state: Array, given: tuple[Array, Array]) -> tuple[Array, Array]:
             driven, counts = given
             state = jnp.where(counts[..., None], self.step(state, driven), state)
             return state, state
 
-        start = self.initial[...] + jnp.zeros_like(inputs[0, ..., :1])  # sharded as the inputs are
+        # The zeros shard it as the inputs are.
+        start = self.initial[...] + offset + jnp.zeros_like(inputs[0, ..., :1])
         # The input projection has no recurrence, so it is one large product outside the loop.
         _, states = lax.scan(advance, start, (self.input(inputs), valid))
         return jnp.concatenate([start[None], states])

@@ -1,129 +1,139 @@
-"""The validator: from an answer's signatures to a logit for each event, and one for the whole."""
+"""The two networks that turn prepared evidence into logits."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
+from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from flowjax.evidence.channels import Evidence, state_blocks
+from flowjax.evidence.names import BLOCK_CHANNELS
 from flowjax.flow.numerics import exact_einsum
-from flowjax.flow.signatures import SIGNATURES
 from flowjax.validator.gru import Gru, linear
 from flowjax.validator.settings import ValidatorSettings
 
-Grid = Float[Array, "row block position feature"]
-Events = Float[Array, "row block position"]
 Mask = Bool[Array, "row position"]
+Shapes = Mapping[str, tuple[int, ...]]
 
-# Signatures are non-negative and span orders of magnitude, so they are standardised as logs.
-LOG_FLOOR = 1e-3
-_FEATURES = len(SIGNATURES)
-_INVALID = -1e30
-
-
-class Logits(NamedTuple):
-    answer: Float[Array, " row"]
-    events: Events  # far below any real logit where the event is invalid
+# Far below any real logit.
+INVALID = -1e30
 
 
-class Statistic(nnx.Variable):
-    """Measured on the training rows, and left alone by the optimiser."""
+class Trail(NamedTuple):
+    """What a causal network makes of each position, given only the positions up to it."""
 
-
-class Standardise(nnx.Module):
-    """Each (block, feature) on its own log scale."""
-
-    def __init__(self, blocks: int) -> None:
-        self.mean = Statistic(jnp.zeros((blocks, _FEATURES), jnp.float32))
-        self.deviation = Statistic(jnp.ones((blocks, _FEATURES), jnp.float32))
-
-    def __call__(self, grid: Grid) -> Grid:
-        return (jnp.log(grid + LOG_FLOOR) - self.mean[...][:, None]) / self.deviation[...][:, None]
+    memory: Float[Array, "*row position width"]  # all that the next position needs; zeros begin
+    answer: Float[Array, "*row position"]  # the logit of the answer, if it ended here
+    token: Float[Array, "*row position"]
+    events: Float[Array, "*row position block"]
+    novelty: Float[Array, "*row position"]  # the inputs' mean square, which is 1 in training
 
 
 class FlatNetwork(nnx.Module):
     """The paper's: one GRU over all events, every position of block 0, then block 1, and so on."""
 
-    def __init__(self, settings: ValidatorSettings, rngs: nnx.Rngs) -> None:
-        self.dropout = settings.dropout
-        self.expand = linear(_FEATURES, settings.mlp_width, rngs)
+    def __init__(self, shapes: Shapes, settings: ValidatorSettings, rngs: nnx.Rngs) -> None:
+        self.dropout, features = settings.dropout, shapes["signatures"][-1]
+        self.input_norm = _layer_norm(features, rngs)
+        self.expand = linear(features, settings.mlp_width, rngs)
         self.embed = linear(settings.mlp_width, settings.embedding_width, rngs)
         self.norm = _layer_norm(settings.embedding_width, rngs)
         self.gru = Gru(settings.embedding_width, settings.gru_width, rngs)
         self.head = linear(settings.gru_width, 1, rngs)
 
-    def __call__(self, grid: Grid, mask: Mask, key: Array | None) -> Events:
-        rows, blocks, positions, _ = grid.shape
-        events = grid.reshape(rows, blocks * positions, -1).swapaxes(0, 1)
-        hidden = _dropout(jax.nn.gelu(self.expand(events), approximate=False), self.dropout, key)
-        states = self.gru(self.norm(self.embed(hidden)), jnp.tile(mask, blocks).T)[1:]
-        return self.head(states)[..., 0].T.reshape(rows, blocks, positions)
+    def __call__(
+        self, inputs: Evidence, mask: Mask, key: Array | None
+    ) -> Float[Array, "row position block"]:
+        rows, positions, blocks, _ = inputs["signatures"].shape
+        events = inputs["signatures"].transpose(2, 1, 0, 3).reshape(blocks * positions, rows, -1)
+        hidden = jax.nn.gelu(self.expand(self.input_norm(events)), approximate=False)
+        embedded = self.norm(self.embed(_dropout(hidden, self.dropout, key)))
+        states = self.gru(embedded, jnp.tile(mask, blocks).T)[1:]
+        return self.head(states).reshape(blocks, positions, rows).T
 
 
 class CausalNetwork(nnx.Module):
-    """Each block embeds its events with weights of its own; a GRU reads their sum along tokens."""
-
-    def __init__(self, blocks: int, settings: ValidatorSettings, rngs: nnx.Rngs) -> None:
-        def per_block(inputs: int, outputs: int, scale: float) -> nnx.Param:
-            noise = jax.random.normal(rngs.params(), (blocks, inputs, outputs), jnp.float32)
-            return nnx.Param(noise * scale / inputs**0.5)
-
-        # The sum starts near zero, so that little noise has to be unlearned from few rows.
-        small, width = 0.1 / blocks**0.5, settings.embedding_width
-        self.dropout = settings.dropout
-        self.expand = per_block(_FEATURES, settings.mlp_width, 1.0)
-        self.expand_bias = nnx.Param(jnp.zeros((blocks, 1, settings.mlp_width), jnp.float32))
-        self.embed = per_block(settings.mlp_width, width, small)
-        self.shortcut = per_block(_FEATURES, width, small)
-        self.gru = Gru(width, settings.gru_width, rngs)
-        self.head = linear(settings.gru_width, 1, rngs)
-
-    def __call__(self, grid: Grid, mask: Mask, key: Array | None) -> Events:
-        hidden = exact_einsum("rbpf,bfh->rbph", grid, self.expand[...]) + self.expand_bias[...]
-        paths = [(jax.nn.relu(hidden), self.embed[...]), (grid, self.shortcut[...])]
-        summed = jnp.add(*(exact_einsum("rbpi,bie->pre", x, weights) for x, weights in paths))
-        summed = _dropout(summed, self.dropout, key)
-        states = self.gru(summed, mask.T)
-
-        def logits_from(inputs: Array) -> Array:
-            return self.head(self.gru.step(states[:-1], self.gru.input(inputs))).sum()
-
-        # A position's logit goes to the block whose embedding raises it most, to first order.
-        # The other blocks get less by as much as they contribute less.
-        slopes = jax.grad(logits_from)(summed)
-        shares = jnp.add(
-            *(exact_einsum("rbpi,bie,pre->rbp", x, weights, slopes) for x, weights in paths)
-        )
-        behind = jax.lax.stop_gradient(shares - shares.max(axis=1, keepdims=True))
-        return self.head(states[1:])[..., 0].T[:, None] + behind
-
-
-class Validator(nnx.Module):
-    """Scores batches of signature grids. Higher means more likely hallucinated."""
+    """Each block reads its events out with weights of its own; a GRU follows their sum."""
 
     def __init__(
-        self, blocks: int, settings: ValidatorSettings = ValidatorSettings(), *, rngs: nnx.Rngs
+        self, blocks: int, shapes: Shapes, settings: ValidatorSettings, rngs: nnx.Rngs
     ) -> None:
-        self.blocks, self.settings = blocks, settings
-        standardised, flat = settings.inputs == "standardised", settings.network == "flat"
-        self.inputs = Standardise(blocks) if standardised else _layer_norm(_FEATURES, rngs)
-        self.network = (
-            FlatNetwork(settings, rngs) if flat else CausalNetwork(blocks, settings, rngs)
+        self.blocks, self.dropout, width = blocks, settings.dropout, settings.embedding_width
+        # Readouts start at zero, so that no noise has to be unlearned from few rows.
+        self.readouts = nnx.Dict(
+            {name: nnx.Param(jnp.zeros((*shape, width), jnp.float32)) for name, shape in shapes.items()}
         )
+        self.gru = Gru(width, settings.gru_width, rngs)
+        self.token_head = linear(settings.gru_width + width, 1, rngs)
+        self.answer_head = linear(settings.gru_width + width + 2, 1, rngs)
+
+    @property
+    def memory_width(self) -> int:
+        """The GRU's state, the sum of embeddings, the highest token logit and a count."""
+        return self.answer_head.in_features
 
     def __call__(
-        self, grid: Grid, mask: Mask | None = None, dropout_key: Array | None = None
-    ) -> Logits:
-        """`mask` marks the monitored positions. Dropout applies only when it has a key."""
-        mask = jnp.ones_like(grid[:, 0, :, 0], bool) if mask is None else mask
-        if self.settings.evidence == "reading":  # the first position has read no answer token
-            mask &= jnp.cumsum(mask, axis=1) > 1
-        valid = mask[:, None]
-        events = self.network(self.inputs(jnp.where(valid[..., None], grid, 0)), mask, dropout_key)
-        events = jnp.where(valid, events, _INVALID)
-        pool = jnp.max if self.settings.pooling == "max" else jax.nn.logsumexp
-        return Logits(pool(events, axis=(1, 2)), events)
+        self, inputs: Evidence, mask: Mask, memory: Float[Array, "row width"], key: Array | None
+    ) -> Trail:
+        # Adam moves every weight alike, so a wide channel would otherwise drown a narrow one.
+        weights = {name: w[...] / np.sqrt(w[..., 0].size) for name, w in self.readouts.items()}
+        embedded = sum(
+            exact_einsum("rpf,fe->rpe", x.reshape(*mask.shape, -1), w.reshape(-1, w.shape[-1]))
+            for x, w in ((inputs[name], weights[name]) for name in weights)
+        )
+        embedded = _dropout(jnp.asarray(embedded), self.dropout, key)
+
+        width = len(self.gru.initial)
+        state, total, peak, count = jnp.split(memory[:, None], [width, -2, -1], axis=-1)
+        states = self.gru(embedded.swapaxes(0, 1), mask.T, state[:, 0]).swapaxes(0, 1)
+
+        def token_logits(after: Array, embedded: Array) -> Array:
+            return self.token_head(jnp.concatenate([after, embedded], axis=-1))
+
+        tokens, valid = token_logits(states[:, 1:], embedded), mask[..., None]
+        counts = count + jnp.cumsum(valid, axis=1)
+        totals = total + jnp.cumsum(jnp.where(valid, embedded, 0), axis=1)
+        # The first position has read no token.
+        peaks = lax.cummax(jnp.where(valid & (counts > 1), tokens, INVALID), axis=1)
+        peaks = jnp.where(counts > 1, jnp.maximum(peaks, jnp.where(count > 1, peak, INVALID)), 0)
+        some = jnp.maximum(counts, 1)
+        summary = jnp.concatenate([states[:, 1:], totals / some, peaks, jnp.log(some)], axis=-1)
+
+        def total_logit(embedded: Array) -> Array:
+            after = self.gru.step(states[:, :-1], self.gru.input(embedded))
+            return token_logits(after, embedded).sum()
+
+        shares = self._block_shares(inputs, weights, jax.grad(total_logit)(embedded))
+        remembered = [states[:, 1:] - self.gru.initial[...], totals, peaks, counts]
+        return Trail(
+            jnp.concatenate(remembered, axis=-1),
+            self.answer_head(summary)[..., 0],
+            tokens[..., 0],
+            tokens + lax.stop_gradient(shares - shares.max(axis=-1, keepdims=True)),
+            novelty(inputs),
+        )
+
+    def _block_shares(
+        self, inputs: Evidence, weights: Mapping[str, Array], slopes: Array
+    ) -> Float[Array, "row position block"]:
+        """How much each block's evidence raises a token's logit, to first order."""
+        shares = jnp.zeros_like(slopes[..., :1]).repeat(self.blocks, axis=-1)
+        for name in (name for name in weights if name in (*BLOCK_CHANNELS, "states")):
+            pulls = exact_einsum("rpe,bfe->rpbf", slopes, weights[name])
+            owners = state_blocks(self.blocks) if name == "states" else range(self.blocks)
+            shares += exact_einsum(
+                "rpb,bc->rpc", (pulls * inputs[name]).sum(-1), jnp.eye(self.blocks)[np.array(owners)]
+            )
+        return shares
+
+
+def novelty(inputs: Evidence) -> Float[Array, "row position"]:
+    flat = [values.reshape(*values.shape[:2], -1) for values in inputs.values()]
+    return sum((part**2).sum(-1) for part in flat) / sum(part.shape[-1] for part in flat)
 
 
 def _layer_norm(width: int, rngs: nnx.Rngs) -> nnx.LayerNorm:

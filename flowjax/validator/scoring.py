@@ -1,7 +1,7 @@
-"""Runs a validator over grids of any lengths, in a few compiled shapes."""
+"""Runs a validator over answers of any lengths, in a few compiled shapes."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -9,53 +9,97 @@ from jax.sharding import Mesh
 from jaxtyping import Bool, Float, Int
 
 from flowjax.data.batching import chunks, grouped, round_up
+from flowjax.evidence.channels import Evidence
 from flowjax.models.sharding import replicate, shard_rows, to_host
-from flowjax.validator.networks import Validator
+from flowjax.validator.networks import Trail
 from flowjax.validator.settings import ValidatorSettings
+from flowjax.validator.validator import Validator
 
-AnswerGrid = Float[np.ndarray, "block position feature"]
-
-_POSITIONS_PER_SHARD = 2048
+# Widths start a little above a power of two, since a budget of n tokens gives n + 1 positions.
+NARROWEST = 36
+_POSITIONS_PER_SHARD = 16 * NARROWEST
 
 _logits = jax.jit(Validator.__call__)
+_trails = jax.jit(Validator.follow)
 
 
 class Scored(NamedTuple):
+    """A validator's raw output for one answer."""
+
     logit: float
-    events: Float[np.ndarray, "block position"]
+    events: Float[np.ndarray, "token block"]
+    novelty: float
 
 
-def score_grids(validator: Validator, grids: Sequence[AnswerGrid], mesh: Mesh) -> list[Scored]:
-    """A shape follows from a grid's own length, so batch-mates cannot move its score."""
-    validator = replicate(validator, mesh)
-    widths = [round_up(grid.shape[1], 32, 4) for grid in grids]
-    scored = {}
-    for members in grouped(widths):
-        width = widths[members[0]]
-        rows = mesh.shape["data"] * max(1, _POSITIONS_PER_SHARD // width)
-        for chosen in chunks(members, rows):
-            batch = pad_grids([grids[index] for index in chosen], rows, width)
-            answers, events = to_host(_logits(validator, *shard_rows(batch, mesh)))
-            for row, index in enumerate(chosen):
-                scored[index] = Scored(
-                    float(answers[row]), events[row, :, : grids[index].shape[1]].copy()
-                )
-    return [scored[index] for index in range(len(grids))]
+def score_answers(validator: Validator, answers: Sequence[Evidence], mesh: Mesh) -> list[Scored]:
+    results = in_batches(_logits, validator, answers, mesh)
+    return [
+        Scored(float(logits.answer), _by_token(logits.events.T[:size], validator), float(logits.novelty))
+        for logits, size in zip(results, map(positions_in, answers), strict=True)
+    ]
 
 
-def pad_grids(
-    grids: Sequence[AnswerGrid], rows: int, width: int
-) -> tuple[Float[np.ndarray, "row block position feature"], Bool[np.ndarray, "row position"]]:
-    blocks, _, features = grids[0].shape
-    padded, mask = (
-        np.zeros((rows, blocks, width, features), np.float32),
-        np.zeros((rows, width), bool),
-    )
-    for row, grid in enumerate(grids):
-        padded[row, :, : grid.shape[1]], mask[row, : grid.shape[1]] = grid, True
+def follow_answers(validator: Validator, answers: Sequence[Evidence], mesh: Mesh) -> list[Trail]:
+    trails = in_batches(_trails, validator, answers, mesh)
+    return [
+        Trail._make(part[:size] for part in trail)
+        for trail, size in zip(trails, map(positions_in, answers), strict=True)
+    ]
+
+
+def scored_from(trail: Any, tokens: int) -> Scored:
+    """The verdict on an answer's first `tokens` tokens."""
+    novelty = trail.novelty[: tokens + 1].mean()
+    return Scored(float(trail.answer[tokens]), trail.events[1 : tokens + 1], float(novelty))
+
+
+def in_batches(
+    program: Callable[..., Any], validator: Validator, answers: Sequence[Evidence], mesh: Mesh
+) -> list[Any]:
+    """A shape follows from an answer's own length, so batch-mates cannot move its score."""
+    placed = replicate(validator, mesh)
+    widths = [round_up(positions_in(answer), NARROWEST, 4) for answer in answers]
+
+    def results() -> Iterator[tuple[int, Any]]:
+        for members in grouped(widths):
+            width = widths[members[0]]
+            rows = mesh.shape["data"] * max(1, _POSITIONS_PER_SHARD // width)
+            for chosen in chunks(members, rows):
+                batch = pad_answers([answers[at] for at in chosen], validator.channels, rows, width)
+                leaves, tree = jax.tree.flatten(to_host(program(placed, *shard_rows(batch, mesh))))
+                for row, index in enumerate(chosen):
+                    yield index, jax.tree.unflatten(tree, [leaf[row].copy() for leaf in leaves])
+
+    found = dict(results())
+    return [found[index] for index in range(len(answers))]
+
+
+def pad_answers(
+    answers: Sequence[Evidence], channels: Sequence[str], rows: int, width: int
+) -> tuple[Evidence, Bool[np.ndarray, "row position"]]:
+    first, mask = answers[0], np.zeros((rows, width), bool)
+    padded = {
+        name: np.zeros((rows, width, *first[name].shape[1:]), first[name].dtype) for name in channels
+    }
+    for row, answer in enumerate(answers):
+        mask[row, : positions_in(answer)] = True
+        for name, values in padded.items():
+            values[row, : positions_in(answer)] = answer[name]
     return padded, mask
 
 
+def positions_in(answer: Evidence) -> int:
+    return len(next(iter(answer.values())))
+
+
 def position_tokens(tokens: int, settings: ValidatorSettings) -> Int[np.ndarray, " position"]:
-    """The answer token that each of the `tokens + 1` monitored positions is evidence about."""
-    return np.clip(np.arange(tokens + 1) - (settings.evidence == "reading"), 0, tokens - 1)
+    """The token that each position is evidence about: the one read, or in the paper, decided."""
+    return np.clip(np.arange(tokens + 1) - settings.causal, 0, tokens - 1)
+
+
+def _by_token(
+    events: Float[np.ndarray, "position block"], validator: Validator
+) -> Float[np.ndarray, "token block"]:
+    if validator.settings.causal:
+        return events[1:]
+    return np.concatenate([events[:-2], events[-2:].max(axis=0, keepdims=True)])

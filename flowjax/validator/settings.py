@@ -4,22 +4,35 @@ from dataclasses import dataclass
 from typing import Literal
 
 from flowjax.errors import ConfigError, require_positive
+from flowjax.evidence.names import CHANNELS, Channel
 
 
 @dataclass(frozen=True)
 class ValidatorSettings:
     network: Literal["causal", "flat"] = "causal"
-    inputs: Literal["standardised", "layer_norm"] = "standardised"
-    evidence: Literal["reading", "deciding"] = "reading"
-    pooling: Literal["max", "logsumexp"] = "max"
-    mlp_width: int = 16
+    channels: tuple[Channel, ...] = CHANNELS
     embedding_width: int = 16
     gru_width: int = 32
     dropout: float = 0.1
+    mlp_width: int = 256
+    pooling: Literal["max", "logsumexp"] = "max"
 
     def __post_init__(self) -> None:
         require_positive(self, "mlp_width embedding_width gru_width")
         _require_share(self, "dropout")
+        if not self.channels:
+            raise ConfigError("channels must name at least one channel.")
+
+    @property
+    def causal(self) -> bool:
+        return self.network == "causal"
+
+    def reads(self, available: tuple[str, ...]) -> tuple[str, ...]:
+        """The flat network is the paper's, and reads nothing but the signatures."""
+        wanted = self.channels if self.causal else ("signatures",)
+        if not (found := tuple(name for name in wanted if name in available)):
+            raise ConfigError(f"These flow settings give none of the channels {wanted}.")
+        return found
 
 
 @dataclass(frozen=True)
@@ -29,7 +42,8 @@ class TrainingSettings:
     clip_norm: float = 1.0
     batch_rows: int = 32
     epochs: int = 100
-    patience: int | None = 8
+    patience: int | None = 3
+    averaging: float = 0.0
     use_spans: bool = True
     test_share: float = 0.2
     validation_share: float = 0.2
@@ -38,7 +52,7 @@ class TrainingSettings:
 
     def __post_init__(self) -> None:
         require_positive(self, "learning_rate clip_norm batch_rows epochs validation_share")
-        _require_share(self, "test_share validation_share false_alarm_rate")
+        _require_share(self, "averaging test_share validation_share false_alarm_rate")
         if self.weight_decay < 0:
             raise ConfigError(f"weight_decay must not be negative, but is {self.weight_decay}.")
 

@@ -8,8 +8,8 @@ import numpy as np
 import orbax.checkpoint as ocp
 from flax import nnx
 
-from flowjax.validator.networks import Validator
 from flowjax.validator.settings import ValidatorSettings
+from flowjax.validator.validator import Validator
 
 
 def save_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
@@ -25,6 +25,12 @@ def load_arrays(path: Path) -> dict[str, np.ndarray]:
         return dict(checkpointer.restore(path))
 
 
+def section(arrays: dict[str, np.ndarray], name: str) -> dict[str, np.ndarray]:
+    """The arrays whose keys start with this name, without it."""
+    prefix = f"{name}-"
+    return {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}
+
+
 def validator_arrays(validator: Validator) -> dict[str, np.ndarray]:
     return {name: np.asarray(variable[...]) for name, variable in _variables(validator).items()}
 
@@ -32,7 +38,8 @@ def validator_arrays(validator: Validator) -> dict[str, np.ndarray]:
 def restore_validator(
     blocks: int, settings: ValidatorSettings, arrays: dict[str, np.ndarray]
 ) -> Validator:
-    validator = nnx.eval_shape(lambda: Validator(blocks, settings, rngs=nnx.Rngs(0)))
+    shapes = {name: moments.shape[1:] for name, moments in section(arrays, "moments").items()}
+    validator = nnx.eval_shape(lambda: Validator(blocks, settings, shapes, rngs=nnx.Rngs(0)))
     variables = _variables(validator)
     if {name: v.shape for name, v in variables.items()} != {
         name: a.shape for name, a in arrays.items()

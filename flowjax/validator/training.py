@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -10,37 +11,24 @@ import numpy as np
 import optax
 from flax import nnx
 from jax.sharding import Mesh
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
-from flowjax.data.batching import chunks, round_up
+from flowjax.data.batching import chunks, grouped
 from flowjax.errors import ConfigError
+from flowjax.evidence.channels import Evidence
 from flowjax.models.sharding import replicate, shard_rows, to_host
-from flowjax.validator.networks import LOG_FLOOR, Grid, Mask, Standardise, Statistic, Validator
-from flowjax.validator.scoring import AnswerGrid, pad_grids, score_grids
+from flowjax.validator.networks import Mask
+from flowjax.validator.scoring import score_answers
 from flowjax.validator.selection import auroc
 from flowjax.validator.settings import TrainingSettings, ValidatorSettings
+from flowjax.validator.targets import Batcher, Sample, Targets
+from flowjax.validator.validator import Statistic, Validator, compressed
 
-# A CPU pays for padding, so there a step's rows are sorted by length and run this many at a time.
-_CPU_ROWS = 8
 # On a small set an epoch is a step or two, which is too few to judge by.
 _LEAST_PATIENCE_STEPS = 100
 # A feature that barely varies would otherwise turn rounding into signal.
-_LEAST_DEVIATION = 0.05
-
-
-class Sample(NamedTuple):
-    grid: AnswerGrid
-    label: int
-    position_labels: Bool[np.ndarray, " position"] | None = None  # from spans, where known
-
-
-class Targets(NamedTuple):
-    """Labels, and the weight of each in a step's loss. Padding weighs nothing."""
-
-    answers: Float[Array, " row"]
-    answer_weights: Float[Array, " row"]
-    positions: Float[Array, "row position"]
-    position_weights: Float[Array, "row position"]
+_LEAST_DEVIATION = 0.02
+_MOMENT_ROWS, _MOMENT_POSITIONS = 2048, 8
 
 
 class Fit(NamedTuple):
@@ -49,11 +37,18 @@ class Fit(NamedTuple):
     validation_aurocs: list[float]
 
 
+class Learner(NamedTuple):
+    validator: Validator
+    average: Validator  # of the weights over recent steps; this is what is judged and kept
+    optimiser: Any
+    steps: Array
+
+
 @jax.jit
 def gradient_step(
-    validator: Validator, grid: Grid, mask: Mask, targets: Targets, seed: Array
+    validator: Validator, evidence: Evidence, mask: Mask, targets: Targets, seed: Array, sum_: Any
 ) -> Any:
-    """The gradient of the weighted cross-entropy, over the validator's parameters."""
+    """The gradient of the weighted cross-entropy over the parameters, added to `sum_`."""
     graph, parameters, statistics = _split(validator)
 
     def cross_entropy(logits: Array, labels: Array, weights: Array) -> Array:
@@ -61,36 +56,33 @@ def gradient_step(
         return jnp.sum(weights * losses)
 
     def loss(parameters: Any) -> Array:
-        answers, events = nnx.merge(graph, parameters, statistics, copy=True)(
-            grid, mask, jax.random.key(seed)
+        logits = nnx.merge(graph, parameters, statistics, copy=True)(
+            evidence, mask, jax.random.key(seed)
         )
-        whole = cross_entropy(answers, targets.answers, targets.answer_weights)
-        return whole + cross_entropy(
-            events.max(axis=1), targets.positions, targets.position_weights
+        return (
+            cross_entropy(logits.answer, targets.answers, targets.answer_weights)
+            + cross_entropy(logits.positions.max(axis=1), targets.answers, targets.peak_weights)
+            + cross_entropy(logits.positions, targets.positions, targets.position_weights)
         )
 
-    return jax.grad(loss)(parameters)
-
-
-def _split(validator: Validator) -> Any:
-    return nnx.split(validator, nnx.Param, Statistic)
-
-
-def optimiser(settings: TrainingSettings) -> optax.GradientTransformation:
-    return optax.chain(
-        optax.clip_by_global_norm(settings.clip_norm),
-        optax.adamw(settings.learning_rate, weight_decay=settings.weight_decay),
-    )
+    return jax.tree.map(jnp.add, sum_, jax.grad(loss)(parameters))
 
 
 @partial(jax.jit, static_argnames="settings")
-def update_step(
-    validator: Validator, moments: Any, gradients: list[Any], settings: TrainingSettings
-) -> tuple[Validator, Any]:
-    graph, parameters, statistics = _split(validator)
-    total = jax.tree.map(lambda *parts: sum(parts), *gradients)
-    updates, moments = optimiser(settings).update(total, moments, parameters)
-    return nnx.merge(graph, optax.apply_updates(parameters, updates), statistics), moments
+def update_step(learner: Learner, gradient: Any, settings: TrainingSettings) -> Learner:
+    graph, parameters, statistics = _split(learner.validator)
+    updates, state = _optimiser(settings).update(gradient, learner.optimiser, parameters)
+    validator = nnx.merge(graph, optax.apply_updates(parameters, updates), statistics)
+    kept = jnp.minimum(settings.averaging, learner.steps / (learner.steps + 4))
+    average = jax.tree.map(lambda old, new: new + kept * (old - new), learner.average, validator)
+    return Learner(validator, average, state, learner.steps + 1)
+
+
+def new_learner(validator: Validator, settings: TrainingSettings) -> tuple[Learner, Any]:
+    """With a gradient of zero."""
+    parameters = _split(validator)[1]
+    learner = Learner(validator, validator, _optimiser(settings).init(parameters), jnp.int32(0))
+    return learner, jax.tree.map(jnp.zeros_like, parameters)
 
 
 def fit_validator(
@@ -100,91 +92,107 @@ def fit_validator(
     settings: TrainingSettings,
     mesh: Mesh,
     on_epoch: Callable[[float], object] = lambda _: None,
+    checkpoint: Path | None = None,
 ) -> Fit:
-    """Test rows are no argument here, so they cannot sway the choice."""
-    validator = Validator(len(train[0].grid), network, rngs=nnx.Rngs(settings.seed))
-    if isinstance(validator.inputs, Standardise):
-        validator.inputs.mean[...], validator.inputs.deviation[...] = _log_moments(train)
-    moments = optimiser(settings).init(nnx.state(validator, nnx.Param))
-    validator, moments = replicate((validator, moments), mesh)
+    """Test rows are no argument here, so they cannot sway the choice.
 
-    weigh = Weighing(train, network, settings)
-    random = np.random.default_rng(settings.seed)
-    rows = _CPU_ROWS if jax.default_backend() == "cpu" else settings.batch_rows
-    rows += -rows % mesh.shape["data"]
-    best, best_rank, aurocs = (validator, 0), (-np.inf, -np.inf), []
-    for epoch in range(1, settings.epochs + 1):
+    Each epoch is saved to the file `checkpoint`, and a fit goes on from what it finds there.
+    """
+    learner, zero = new_learner(_untrained(train, network, settings.seed), settings)
+    best, ranks = learner.average, []
+    if checkpoint and checkpoint.is_file():
+        (learner, best), ranks = _restore(checkpoint, (learner, best))
+    learner, zero = replicate((learner, zero), mesh)
+    batcher = Batcher(train, learner.validator.channels, network, settings)
+
+    while len(ranks) < settings.epochs and not _out_of_patience(ranks, len(train), settings):
+        random = np.random.default_rng([settings.seed, len(ranks)])
         for step in chunks(random.permutation(len(train)), settings.batch_rows):
-            samples = sorted((train[index] for index in step), key=lambda s: s.grid.shape[1])
-            gradients = [
-                gradient_step(
-                    validator,
-                    *shard_rows(weigh.batch(part, rows, len(samples)), mesh),
-                    random.integers(2**31, dtype=np.int32),
-                )
-                for part in chunks(samples, rows)
-            ]
-            validator, moments = update_step(validator, moments, gradients, settings)
-
-        rank = _validate(validator, validation, mesh)
-        aurocs.append(rank[0])
-        on_epoch(rank[0])
-        if rank > best_rank:
-            best, best_rank = (validator, epoch), rank
-        waited = epoch - best[1]
-        patient = waited * len(train) < _LEAST_PATIENCE_STEPS * settings.batch_rows
-        if settings.patience is not None and waited >= settings.patience and not patient:
-            break
-    return Fit(to_host(best[0]), best[1], aurocs)
+            gradient = zero
+            for part in batcher.parts([train[index] for index in step], mesh.shape["data"]):
+                seed = random.integers(2**31, dtype=np.int32)
+                gradient = gradient_step(learner.validator, *shard_rows(part, mesh), seed, gradient)
+            learner = update_step(learner, gradient, settings)
+        ranks.append(_validate(learner.average, validation, mesh))
+        if _best_epoch(ranks) == len(ranks):
+            best = learner.average
+        if checkpoint:
+            _save(checkpoint, (learner, best), ranks)
+        on_epoch(ranks[-1][0])
+    return Fit(to_host(best), _best_epoch(ranks), [rank[0] for rank in ranks])
 
 
-def _validate(validator: Validator, samples: Sequence[Sample], mesh: Mesh) -> tuple[float, float]:
-    """AUROC, then log-likelihood to break the ties that small sets are full of."""
-    logits = np.array([s.logit for s in score_grids(validator, [s.grid for s in samples], mesh)])
-    if not np.isfinite(logits).all():
-        raise ConfigError("Training diverged; lower training.learning_rate.")
-    labels = np.array([sample.label for sample in samples])
-    return auroc(labels, logits), -np.logaddexp(0, logits * (1 - 2 * labels)).mean()
+def _untrained(train: Sequence[Sample], network: ValidatorSettings, seed: int) -> Validator:
+    first = train[0].evidence
+    shapes = {name: first[name].shape[1:] for name in network.reads(tuple(first))}
+    validator = Validator(first["signatures"].shape[1], network, shapes, rngs=nnx.Rngs(seed))
+    for name in shapes:
+        validator.moments[name][...] = _moments(train, name)
+    return validator
 
 
-def _log_moments(samples: Sequence[Sample]) -> Float[Array, "2 block feature"]:
-    sums = np.zeros((2, *samples[0].grid[:, 0].shape))
-    for sample in samples:
-        logs = np.log(sample.grid + LOG_FLOOR, dtype=np.float64)
-        sums += [logs.sum(axis=1), (logs**2).sum(axis=1)]
-    mean, square = sums / sum(sample.grid.shape[1] for sample in samples)
-    return jnp.asarray(
-        [mean, np.sqrt(np.maximum(square - mean**2, _LEAST_DEVIATION**2))], jnp.float32
+def _moments(samples: Sequence[Sample], name: str) -> Float[Array, "2 ..."]:
+    """From equally many positions of each answer, so that long ones do not rule."""
+    random = np.random.default_rng(0)
+    chosen = [samples[at].evidence[name] for at in random.permutation(len(samples))[:_MOMENT_ROWS]]
+    drawn = [values[random.integers(len(values), size=_MOMENT_POSITIONS)] for values in chosen]
+    return _mean_and_log_deviation(name, np.concatenate(drawn))
+
+
+@partial(jax.jit, static_argnames="name")
+def _mean_and_log_deviation(name: str, values: Array) -> Float[Array, "2 ..."]:
+    values = compressed(name, values)
+    return jnp.stack([values.mean(0), jnp.log(jnp.maximum(values.std(0), _LEAST_DEVIATION))])
+
+
+def _split(validator: Validator) -> Any:
+    return nnx.split(validator, nnx.Param, Statistic)
+
+
+def _optimiser(settings: TrainingSettings) -> optax.GradientTransformation:
+    return optax.chain(
+        optax.clip_by_global_norm(settings.clip_norm),
+        optax.adamw(settings.learning_rate, weight_decay=settings.weight_decay),
     )
 
 
-class Weighing:
-    """Weighs positives by negatives / positives, among answers and among positions."""
+def _validate(validator: Validator, samples: Sequence[Sample], mesh: Mesh) -> tuple[float, float]:
+    """AUROC, then log-likelihood to break the ties that small sets are full of.
 
-    def __init__(
-        self, train: Sequence[Sample], network: ValidatorSettings, settings: TrainingSettings
-    ) -> None:
-        positives = sum(sample.label for sample in train)
-        self._answer = np.array([1, (len(train) - positives) / positives])
-        self._first = int(network.evidence == "reading")
-        known = [s.position_labels[self._first :] for s in train if s.position_labels is not None]
-        marked, total = sum(labels.sum() for labels in known), sum(map(len, known))
-        self._position = np.zeros(2)
-        if settings.use_spans and 0 < marked < total:
-            # Scaled so that an answer of average length counts as much again as its label.
-            self._position = np.array([1, (total - marked) / marked]) * len(known) / total
+    The AUROC is taken within kinds of answer, since telling those apart is no skill.
+    """
+    scored = score_answers(validator, [sample.evidence for sample in samples], mesh)
+    logits, labels = np.array([s.logit for s in scored]), np.array([s.label for s in samples])
+    if not np.isfinite(logits).all():
+        raise ConfigError("Training diverged; lower training.learning_rate.")
+    kinds = [some for some in grouped([s.kind for s in samples]) if len(set(labels[some])) > 1]
+    kinds = kinds or [list(range(len(samples)))]
+    rarer = [np.bincount(labels[some]).min() for some in kinds]
+    within = np.average([auroc(labels[some], logits[some]) for some in kinds], weights=rarer)
+    return float(within), float(-np.logaddexp(0, logits * (1 - 2 * labels)).mean())
 
-    def batch(
-        self, samples: Sequence[Sample], rows: int, step_rows: int
-    ) -> tuple[np.ndarray, np.ndarray, Targets]:
-        width = round_up(max(sample.grid.shape[1] for sample in samples), 16)
-        answers, answer_weights = np.zeros((2, rows), np.float32)
-        positions, position_weights = np.zeros((2, rows, width), np.float32)
-        for row, (_, label, marks) in enumerate(samples):
-            answers[row], answer_weights[row] = label, self._answer[label] / step_rows
-            if marks is not None:
-                positions[row, : len(marks)] = marks
-                weights = self._position[marks.astype(int)] / step_rows
-                position_weights[row, self._first : len(marks)] = weights[self._first :]
-        targets = Targets(answers, answer_weights, positions, position_weights)  # type: ignore[arg-type]
-        return *pad_grids([sample.grid for sample in samples], rows, width), targets
+
+def _best_epoch(ranks: list[tuple[float, float]]) -> int:
+    return 1 + ranks.index(max(ranks))
+
+
+def _out_of_patience(
+    ranks: list[tuple[float, float]], rows: int, settings: TrainingSettings
+) -> bool:
+    if settings.patience is None or not ranks:
+        return False
+    waited = len(ranks) - _best_epoch(ranks)
+    return waited >= max(settings.patience, _LEAST_PATIENCE_STEPS * settings.batch_rows / rows)
+
+
+def _save(path: Path, tree: Any, ranks: list[tuple[float, float]]) -> None:
+    unfinished = path.with_suffix(".partial.npz")
+    np.savez(unfinished, *jax.tree.leaves(to_host(tree)), ranks=ranks)
+    unfinished.replace(path)
+
+
+def _restore(path: Path, like: Any) -> tuple[Any, list[Any]]:
+    structure = jax.tree.structure(like)
+    with np.load(path, allow_pickle=False) as saved:
+        leaves = [saved[f"arr_{index}"] for index in range(structure.num_leaves)]
+        return jax.tree.unflatten(structure, leaves), list(map(tuple, saved["ranks"].tolist()))

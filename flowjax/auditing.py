@@ -1,0 +1,84 @@
+"""Reads rows with a model, and judges them with a validator and its calibration."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from flowjax.data.outputs import with_verdict
+from flowjax.data.rows import Row, RowError, read_answer, read_request
+from flowjax.extraction import Extractor, Reading, Skipped
+from flowjax.streaming import Advance, Numbered
+from flowjax.validator.calibration import Calibration, answer_kind
+from flowjax.validator.scoring import Scored, score_answers
+from flowjax.validator.validator import Validator
+from flowjax.verdicts import Offsets, no_verdict, verdict
+
+# Evidence is scored, and let go, whenever this many positions have gathered.
+_HELD_POSITIONS = 4096
+
+
+class Assessed(NamedTuple):
+    """An answer that the validator has scored."""
+
+    answer: str
+    offsets: Offsets
+    scored: Scored
+    kind: str
+
+    @classmethod
+    def of(cls, item: Reading, scored: Scored) -> "Assessed":
+        return cls(read_answer(item.row), item.offsets, scored, kind_of(item))
+
+
+def kind_of(item: Reading) -> str:
+    return answer_kind(read_request(item.row).task, len(item.offsets))
+
+
+def held_batches(items: Iterable[tuple[Any, Reading]]) -> Iterator[list[tuple[Any, Reading]]]:
+    batch, positions = [], 0
+    for item in items:
+        batch.append(item)
+        if (positions := positions + len(item[1].offsets)) >= _HELD_POSITIONS:
+            yield batch
+            batch, positions = [], 0
+    if batch:
+        yield batch
+
+
+@dataclass(frozen=True)
+class Auditor:
+    extractor: Extractor
+    validator: Validator
+    calibration: Calibration
+
+    def audit(self, chunk: Sequence[Numbered], advance: Advance) -> list[dict[str, Any]]:
+        rows = [row for _, row in chunk]
+        results = self.assess(rows, advance)
+        return [with_verdict(row, self.fields(r)) for row, r in zip(rows, results, strict=True)]
+
+    def assess(
+        self, rows: Sequence[Row], advance: Advance = lambda _: None
+    ) -> list[Assessed | RowError]:
+        results: dict[int, Assessed | RowError] = {}
+
+        def readings() -> Iterator[tuple[int, Reading]]:
+            channels = self.validator.channels
+            for index, item in self.extractor.read_unordered(rows, channels, advance):
+                if isinstance(item, Skipped):
+                    results[index] = RowError(item.status, item.detail)
+                else:
+                    yield index, item
+
+        for batch in held_batches(readings()):
+            evidence = [item.evidence for _, item in batch]
+            scores = score_answers(self.validator, evidence, self.extractor.model.mesh)
+            results |= {i: Assessed.of(item, s) for (i, item), s in zip(batch, scores, strict=True)}
+        return [results[index] for index in range(len(rows))]
+
+    def fields(self, result: Assessed | RowError) -> dict[str, Any]:
+        if isinstance(result, RowError):
+            return no_verdict(result.status, str(result))
+        return verdict(*result, self.calibration)
+
+    def refuse(self, row: Row, error: RowError) -> dict[str, Any]:
+        return with_verdict(row, self.fields(error))

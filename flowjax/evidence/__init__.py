@@ -1,0 +1,1 @@
+"""What one forward pass gives a validator: the flow signatures, and the channels beside them."""

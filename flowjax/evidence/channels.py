@@ -1,0 +1,138 @@
+"""The channels of evidence. Audits and the decode loop both compute them here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from flowjax.data.prompts import Role
+from flowjax.flow.frames import Frames, fit_frames
+from flowjax.flow.monitor import Monitor
+from flowjax.flow.settings import FlowSettings
+from flowjax.flow.signatures import SIGNATURES, flow_signatures, signatures_from_views
+from flowjax.models.architecture import Architecture
+from flowjax.models.attention import Marks
+from flowjax.models.decoder import Decoder, Observe, Pass
+
+# Channel -> its values. After any leading axes, one entry for each monitored position.
+Evidence = dict[str, Any]
+# From every slot of a lane to its monitored ones.
+Pick = Callable[[Array], Array]
+
+# The shares of the depth at which the `states` channel is read.
+STATE_DEPTHS = (0.375, 0.5, 0.625, 0.75, 0.875, 1.0)
+_MARKED = (Role.CONTEXT, Role.QUESTION, Role.ANSWER)
+
+
+def state_blocks(blocks: int) -> list[int]:
+    """The blocks whose outputs make up the `states` channel."""
+    return [max(round(depth * blocks), 1) - 1 for depth in STATE_DEPTHS]
+
+
+def channel_shapes(arch: Architecture, settings: FlowSettings) -> dict[str, tuple[int, ...]]:
+    """The shape of each channel at one position."""
+    return {
+        "signatures": (arch.blocks, len(SIGNATURES)),
+        "coordinates": (arch.blocks, settings.rank),
+        "attention": (arch.blocks, arch.heads * len(_MARKED)),
+        "states": (len(STATE_DEPTHS), arch.dim),
+        "confidence": (3,),
+        "copying": (2 * len(_MARKED),),
+    }
+
+
+@dataclass(frozen=True)
+class Gatherer:
+    """Watches one forward pass. With no `frames`, each lane is one answer and gets its own."""
+
+    model: Decoder
+    frames: Frames | None
+    settings: FlowSettings
+    pick: Pick = lambda stream: stream
+
+    @property
+    def observe(self) -> Observe:
+        monitor = self._monitor()
+
+        def keep(block: int, *wide: Array) -> tuple:
+            wide = tuple(map(self.pick, wide))
+            return wide, monitor and jax.vmap(partial(monitor.block, block))(*wide)
+
+        return keep
+
+    def block_channels(self, run: Pass, valid: Bool[Array, "lane position"]) -> Evidence:
+        """The channels that belong to blocks, each shaped [lane, position, block, feature]."""
+        norms, monitor = self.model.boundary_norms(), self._monitor()
+        wide, views = zip(*run.observed, strict=True)
+        entering, attention, mlp = zip(*wide, strict=True)
+        states = [*entering, self.pick(run.final)]
+        shares = jnp.stack([self.pick(share) for share in run.shares], axis=2)
+        read = [norms.centred(b + 1, states[b + 1]) for b in state_blocks(len(views))]
+        evidence = {"attention": shares.reshape(*shares.shape[:3], -1), "states": jnp.stack(read, 2)}
+
+        if monitor is None:
+
+            def one_answer(states: Array, attention: Array, mlp: Array, valid: Array) -> Array:
+                own = fit_frames(states, norms, self.model.unembedding, valid, self.settings)
+                return flow_signatures(states, attention, mlp, norms, own, valid, self.settings)
+
+            stacked = (jnp.stack(parts, axis=1) for parts in (states, attention, mlp))
+            signatures = jax.vmap(one_answer)(*stacked, valid)
+        else:
+            last = monitor.boundary(len(views), states[-1])
+            signatures = jax.vmap(partial(signatures_from_views, monitor))(views, last, valid)
+            ends = [view.entry for view in views[1:]] + [last]
+            evidence["coordinates"] = jnp.stack([end.coordinates for end in ends], axis=2)
+        return evidence | {"signatures": signatures.swapaxes(1, 2)}
+
+    def _monitor(self) -> Monitor | None:
+        if self.frames is None:
+            return None
+        return Monitor(self.model.boundary_norms(), self.frames, self.settings)
+
+
+def role_marks(roles: Int[Array, "lane slot"]) -> Marks:
+    """The keys whose share of each head's attention makes up the `attention` channel."""
+    return (roles[..., None] == jnp.array(_MARKED)).astype(jnp.float32)
+
+
+def spread(logits: Float[Array, "*lead vocab"]) -> tuple[Array, Float[Array, "*lead 2"]]:
+    """The log of the normaliser; and the entropy and the top token's log-probability."""
+    peak = logits.max(-1)
+    below = logits - peak[..., None]
+    weights = jnp.exp(below)
+    total = weights.sum(-1)
+    entropy = jnp.log(total) - (weights * below).sum(-1) / total
+    return peak + jnp.log(total), jnp.stack([entropy, -jnp.log(total)], axis=-1)
+
+
+def confidence(
+    read: Float[Array, " *lead"], ahead: Float[Array, "*lead 2"]
+) -> Float[Array, "*lead 3"]:
+    """The log-probability of the token just `read`, and the `spread` over the next one."""
+    return jnp.concatenate([read[..., None], ahead], axis=-1)
+
+
+def copying(
+    ids: Int[Array, "lane slot"],
+    before: Int[Array, "lane slot"],
+    roles: Int[Array, "lane slot"],
+    watched: Int[Array, "lane position"],
+    earlier: Bool[Array, "lane position slot"],
+) -> Float[Array, "lane position 6"]:
+    """Whether the token, and it with the one `before`, came earlier in each marked role."""
+
+    def repeats(values: Array) -> Bool[Array, "lane position slot"]:
+        return jnp.take_along_axis(values, watched, axis=1)[..., None] == values[:, None]
+
+    alone = earlier & repeats(ids)
+    found = [
+        (match & (roles == role)[:, None]).any(-1)
+        for match in (alone, alone & repeats(before))
+        for role in _MARKED
+    ]
+    return jnp.stack(found, axis=-1).astype(jnp.float32)

@@ -1,0 +1,124 @@
+"""The compiled pass over packed lanes, which reads prompts and answers that already exist."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from flowjax.data.batching import Batch, Tokens, round_up
+from flowjax.data.prompts import Role
+from flowjax.evidence.channels import Evidence, Gatherer, confidence, copying, role_marks, spread
+from flowjax.flow.frames import Frames
+from flowjax.flow.settings import FlowSettings
+from flowjax.models.blocks import KeysValues
+from flowjax.models.decoder import Decoder
+from flowjax.models.layout import Layout
+
+# Positions go through the output head this many at a time, so logits are never all held.
+_HEAD_CHUNK = 128
+
+
+class Lanes(NamedTuple):
+    """A batch on the device, with the slots whose states are monitored."""
+
+    ids: Int[Array, "lane slot"]
+    layout: Layout
+    roles: Int[Array, "lane slot"]
+    before: Int[Array, "lane slot"]  # the id of the token before
+    watched: Int[Array, "lane position"]
+    previous: Int[Array, "lane position"]  # the position that decided this one's token
+    valid: Bool[Array, "lane position"]
+
+    def pick(self, stream: Array) -> Array:
+        return _gather(stream, self.watched)
+
+
+@partial(jax.jit, static_argnames=("settings", "channels", "keep_cache"))
+def lane_evidence(
+    model: Decoder,
+    frames: Frames | None,
+    lanes: Lanes,
+    settings: FlowSettings,
+    channels: tuple[str, ...],
+    keep_cache: bool = False,
+) -> tuple[Evidence, tuple[KeysValues, ...] | None]:
+    """The audit step. Channels that are not asked for cost nothing."""
+    gatherer = Gatherer(model, frames, settings, lanes.pick)
+    marks = role_marks(lanes.roles) if "attention" in channels else None
+    run = model.run(lanes.ids, lanes.layout, observe=gatherer.observe, marks=marks)
+    slots, watched = jnp.arange(lanes.ids.shape[1]), lanes.watched[..., None]
+    earlier = (slots < watched) & (watched < lanes.layout.reach[:, None])
+    evidence = gatherer.block_channels(run, lanes.valid) | {
+        "confidence": _confidence(model, lanes.pick(run.final), lanes),
+        "copying": copying(lanes.ids, lanes.before, lanes.roles, lanes.watched, earlier),
+    }
+    return {name: evidence[name] for name in channels}, run.cache if keep_cache else None
+
+
+@jax.jit
+def lane_states(model: Decoder, lanes: Lanes) -> Float[Array, "lane position boundary dim"]:
+    run = model.run(lanes.ids, lanes.layout, observe=lambda _, h, *__: lanes.pick(h))
+    return jnp.stack([*run.observed, lanes.pick(run.final)], axis=2)
+
+
+def watch(batch: Batch, watched: Sequence[Tokens], packed: bool) -> tuple[Lanes, list[Tokens]]:
+    """The batch with the `watched` tokens of each sequence, and each placement's positions."""
+    marked = np.zeros(batch.ids.shape, bool)
+    for item, lane, slots in batch.placements:
+        marked[lane, slots[watched[item]]] = True
+    counts, width = marked.sum(axis=1), len(marked[0])
+    size = round_up(counts.max(), width // 4, 4) if packed else min(own_size(counts.max()), width)
+    chosen = np.argsort(~marked, axis=1, kind="stable")[:, :size].astype(np.int32)
+    columns = np.maximum(marked.cumsum(axis=1, dtype=np.int32) - 1, 0)
+    along = partial(np.take_along_axis, axis=1)
+    lanes = (
+        batch.ids,
+        Layout.from_batch(batch),
+        batch.roles,
+        along(batch.ids, batch.parents),
+        chosen,
+        along(columns, along(batch.parents, chosen)),
+        np.arange(size) < counts[:, None],
+    )
+    places = [columns[lane, slots[watched[item]]] for item, lane, slots in batch.placements]
+    return Lanes._make(lanes), places
+
+
+def own_size(positions: int) -> int:
+    """The positions in a lane that holds one answer."""
+    return round_up(positions, 8)
+
+
+def _confidence(
+    model: Decoder, final: Float[Array, "lane position dim"], lanes: Lanes
+) -> Float[Array, "lane position 3"]:
+    count, positions = lanes.valid.shape
+    chunk = int(np.gcd(positions, _HEAD_CHUNK))
+
+    def cut(array: Array) -> Array:
+        return array.reshape(count, -1, chunk, *array.shape[2:]).swapaxes(0, 1)
+
+    def read(given: tuple[Array, Array]) -> tuple[Array, Array]:
+        states, valid = given
+        blank = jnp.zeros_like(states[..., :2])
+        return lax.cond(
+            valid.any(), lambda: spread(model.logits(states)), lambda: (blank[..., 0], blank)
+        )
+
+    normalisers, ahead = (
+        part.swapaxes(0, 1).reshape(count, positions, *part.shape[3:])
+        for part in lax.map(read, (cut(final), cut(lanes.valid)))
+    )
+    logits = model.token_logits(_gather(final, lanes.previous), lanes.pick(lanes.ids))
+    chances = logits - _gather(normalisers, lanes.previous)
+    return confidence(jnp.where(lanes.pick(lanes.roles) == Role.ANSWER, chances, 0), ahead)
+
+
+def _gather(stream: Array, indices: Int[Array, "lane position"]) -> Array:
+    indices = indices.reshape(*indices.shape, *[1] * (stream.ndim - 2))
+    return jnp.take_along_axis(stream, indices, axis=1, mode="promise_in_bounds")

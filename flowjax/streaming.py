@@ -1,0 +1,76 @@
+"""Works through rows a chunk at a time: in flat memory, resumably, and within device memory."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import jax
+
+from flowjax.data.batching import chunks
+from flowjax.data.rows import Row, RowError, Status
+from flowjax.language_model import LanguageModel
+from flowjax.progress import progress_bar
+
+Result = TypeVar("Result")
+Numbered = tuple[int, Row]
+Advance = Callable[[int], Any]
+
+_LOG = logging.getLogger(__name__)
+
+
+def chunk_rows() -> int:
+    """A chunk is what an interruption can cost, and the decoding pool drains at its end."""
+    return 512 if jax.default_backend() == "cpu" else 4096
+
+
+def stream_results(
+    model: LanguageModel,
+    opened: tuple[Iterator[Row], int | None],
+    process: Callable[[Sequence[Numbered], Advance], Sequence[Result]],
+    refuse: Callable[[Row, RowError], Result],
+    description: str,
+    progress: bool,
+    skip: int = 0,
+    size: int | None = None,
+) -> Iterator[Result]:
+    """What `process` makes of each row after the first `skip`, in order.
+
+    Chunks are cut as in an unbroken run, so that not even rounding differs.
+    """
+    rows, count = opened
+    with progress_bar(description, count, progress) as bar:
+        for chunk in chunks(enumerate(rows), size or chunk_rows()):
+            first, end = chunk[0][0], chunk[-1][0] + 1
+            if end > skip:
+                results = _within_memory(model, chunk, lambda c: process(c, bar.update), refuse)
+                yield from results[max(0, skip - first) :]
+            bar.update(end - bar.n)
+
+
+def _within_memory(
+    model: LanguageModel,
+    chunk: Sequence[Numbered],
+    process: Callable[[Sequence[Numbered]], Sequence[Result]],
+    refuse: Callable[[Row, RowError], Result],
+) -> Sequence[Result]:
+    model.decoder  # noqa: B018  (weights that do not fit are no matter of batch size)
+    before = model.batch_size
+    while True:
+        try:
+            return process(chunk)
+        except jax.errors.JaxRuntimeError as error:
+            # Hosts must take the same steps, and only some of them may have run out.
+            if "RESOURCE_EXHAUSTED" not in str(error) or jax.process_count() > 1:
+                raise
+        rows = min(model.batch_size or 128 * model.mesh.shape["data"], len(chunk))
+        if rows == 1:
+            break
+        model.batch_size = rows // 2
+        _LOG.warning("Out of device memory; going on with at most %d rows at once.", rows // 2)
+
+    # Some row is too large even alone, and the others should not pay for it.
+    model.batch_size, half = before, len(chunk) // 2
+    if not half:
+        return [refuse(chunk[0][1], RowError(Status.TOO_LONG, "The row exceeds device memory."))]
+    parts = (chunk[:half], chunk[half:])
+    return [result for part in parts for result in _within_memory(model, part, process, refuse)]
