@@ -11,13 +11,14 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "answering": ["generate_answers", "iter_answers"],
     "config": ["Config", "load_config"],
-    "data.readers": ["read_rows"],
+    "data.readers": ["RowFile", "read_rows"],
     "data.writing": ["write_rows"],
     "decoding.loop": ["generate", "resume"],
     "decoding.sampling": ["Sampling"],
     "decoding.state": ["rollback"],
     "detector": ["Detector"],
     "errors": ["FlowjaxError"],
+    "experiment": ["Experiment", "load_experiment"],
     "flow.contributions": ["component_contributions"],
     "flow.frames": ["Frames", "fit_frames"],
     "flow.norms": ["BoundaryNorms"],
@@ -34,10 +35,14 @@ _EXPORTS = {
     "models.layout": ["Layout"],
     "models.loading": ["load_model"],
     "models.sharding": ["make_mesh"],
+    "refinement.clamp": ["clamp_step", "refine"],
+    "refinement.settings": ["ClampSettings", "RepairSettings"],
+    "report.page": ["write_report"],
+    "running": ["run_experiment"],
     "store": ["SignatureStore"],
     "training": ["extract", "train"],
-    "validator.networks": ["Validator"],
     "validator.settings": ["ValidatorSettings"],
+    "validator.validator": ["Validator"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULES)

@@ -39,6 +39,10 @@ def load_config(source: ConfigLike = None, base: Config = Config()) -> Config:
         return source
     if source is None or isinstance(source, Mapping):
         return with_fields(base, source)
+    return load_settings(source, base)
+
+
+def load_settings(source: str | os.PathLike[str], base: Settings) -> Settings:
     try:
         return with_fields(base, yaml.safe_load(Path(source).read_bytes()))
     except OSError as error:

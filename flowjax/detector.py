@@ -47,7 +47,9 @@ class Detector(Parts):
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None, **options: Any) -> "Detector":
         """Open a detector folder, by default the bundled one. The options are those of `use`."""
-        return cls.of(Parts.read(detector_folder(DETECTOR if path is None else path))).use(**options)
+        return cls.of(Parts.read(detector_folder(DETECTOR if path is None else path))).use(
+            **options
+        )
 
     def use(
         self,
@@ -153,7 +155,8 @@ class Detector(Parts):
             self,
             calibration=calibrate(held_out, false_alarm_rate, self.calibration.tokens),
             seen=np.unique(np.concatenate([self.seen, *prompt_numbers(used)])),
-            card=self.card | {"false_alarm_budget": false_alarm_rate, "recalibrated": counts(examples)},
+            card=self.card
+            | {"false_alarm_budget": false_alarm_rate, "recalibrated": counts(examples)},
         )
         tuned._extractor = self._extractor
         if as_store(rows) is None:

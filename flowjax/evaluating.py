@@ -56,7 +56,9 @@ class Evaluator:
 
         known = set(seen.tolist())
         marks = prompt_numbers(rows)
-        unseen = [row for row, own in zip(measured, marks, strict=True) if known.isdisjoint(own.tolist())]
+        unseen = [
+            row for row, own in zip(measured, marks, strict=True) if known.isdisjoint(own.tolist())
+        ]
         found = grouped_figures(measured, self.false_alarm_rate) | {
             "false_alarm_budget": self.false_alarm_rate,
             "not_scored": dict(unscored),
@@ -78,7 +80,8 @@ class Evaluator:
             true = covered(spans, characters)
             tokens = Tokens(
                 covered(spans, item.offsets),
-                {"detector": assessed.scored.events.max(axis=1)} | token_baselines(item.evidence, probes),
+                {"detector": assessed.scored.events.max(axis=1)}
+                | token_baselines(item.evidence, probes),
                 (flagged.sum(), true.sum(), (flagged & true).sum()),
             )
         group = field(item.row, "group")
@@ -92,7 +95,9 @@ class Evaluator:
         )
 
 
-def readings(pairs: Iterable[Labelled], unscored: Counter[str]) -> Iterator[tuple[Example, Reading]]:
+def readings(
+    pairs: Iterable[Labelled], unscored: Counter[str]
+) -> Iterator[tuple[Example, Reading]]:
     """The pairs that have evidence. The others are counted by status."""
     for example, item in pairs:
         if isinstance(item, Reading):
@@ -106,7 +111,8 @@ def _warnings(found: dict[str, Any]) -> Iterator[str]:
         yield (
             f"{seen} of these {found['rows']} rows share a question or context with the detector's "
             "training data, so the figures flatter it."
-            + " Those under `unseen` leave them out." * ("unseen" in found)
+            + " Those under `unseen` leave them out."
+            * ("unseen" in found)
         )
     if found["out_of_distribution"] > 0.1 * found["rows"]:
         yield f"{found['out_of_distribution']} rows are unlike those that the detector has met."

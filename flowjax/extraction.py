@@ -1,6 +1,6 @@
 """From rows of text to evidence, through the compiled forward pass."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,7 +12,6 @@ from flowjax.data.batching import (
     LANE_TOKENS,
     Batch,
     Tokens,
-    chunks,
     packed_batches,
     padded_batches,
     with_roles,
@@ -28,12 +27,14 @@ from flowjax.evidence.names import available_channels
 from flowjax.flow.frames import Frames, fit_frames
 from flowjax.flow.settings import FlowSettings
 from flowjax.language_model import LanguageModel
+from flowjax.models.overlap import overlapped
 from flowjax.models.sharding import replicate, shard_rows, to_host
 from flowjax.progress import progress_bar
 from flowjax.streaming import Advance, Numbered, stream_results
 
 # Every channel of a usual chunk of long answers would be gigabytes.
 _HELD_ROWS = 256
+_CPU_LANE_TOKENS = 2048
 # So that no long answer dominates the calibration sample.
 _CALIBRATION_POSITIONS_PER_ANSWER = 16
 
@@ -118,7 +119,9 @@ class Extractor:
 
         decoder = self.model.decoder
         with progress_bar("Calibrating frames", len(sample), progress) as bar:
-            parts = dict(self.run(sample, lambda lanes: lane_states(decoder, lanes), True, bar.update))
+            parts = dict(
+                self.run(sample, lambda lanes: lane_states(decoder, lanes), True, bar.update)
+            )
             states = np.concatenate([parts[index] for index in range(len(sample))]).swapaxes(0, 1)
             norms, states = decoder.boundary_norms(), replicate(states, self.model.mesh)
             return to_host(fit_frames(states, norms, decoder.unembedding, None, self.settings))
@@ -143,7 +146,7 @@ class Extractor:
         self, rows: Sequence[Row], channels: tuple[str, ...], advance: Advance
     ) -> Iterator[tuple[int, Reading | Skipped]]:
         """(index, result) for each row, as its batch comes off the device."""
-        frames, usable = replicate(self.frames, self.model.mesh), []
+        decoder, frames, usable = self.model.decoder, replicate(self.frames, self.model.mesh), []
         for index, row in enumerate(rows):
             if isinstance(item := self.encode(row), Skipped):
                 advance(1)
@@ -152,7 +155,7 @@ class Extractor:
                 usable.append((index, item))
 
         def program(lanes: Lanes) -> Evidence:
-            return lane_evidence(self.model.decoder, frames, lanes, self.settings, channels)[0]
+            return lane_evidence(decoder, frames, lanes, self.settings, channels)[0]
 
         items = [item for _, item in usable]
         for at, evidence in self.run(items, program, self.settings.positionwise, advance):
@@ -162,11 +165,15 @@ class Extractor:
     def batches(self, items: Sequence[Encoded], packed: bool) -> Iterator[Batch]:
         model, shards = self.model, self.model.mesh.shape["data"]
         sequences = [with_roles(item.tokens, item.roles) for item in items]
+        on_cpu = jax.default_backend() == "cpu"
         if packed:
-            return packed_batches(sequences, shards, model.batch_size, model.arch.rope_switch)
+            limits = model.batch_size, model.arch.rope_switch
+            return packed_batches(
+                sequences, shards, *limits, _CPU_LANE_TOKENS if on_cpu else LANE_TOKENS
+            )
         sizes = [own_size(len(item.watched)) for item in items]
         # On a CPU one answer's readout fills the cores, and an empty lane is pure waste.
-        tokens = 1 if jax.default_backend() == "cpu" else LANE_TOKENS // 4
+        tokens = 1 if on_cpu else LANE_TOKENS // 4
         return padded_batches(sequences, sizes, shards, model.batch_size, tokens)
 
     def run(
@@ -177,22 +184,15 @@ class Extractor:
         advance: Advance,
     ) -> Iterator[tuple[int, Any]]:
         """(index, what `program` gives at the item's watched positions), batch by batch."""
-        watched = [item.watched for item in items]
+        watched, mesh = [item.watched for item in items], self.model.mesh
 
-        def collect(batch: Batch, places: list[Tokens], output: Any) -> Iterator[tuple[int, Any]]:
+        def start(batch: Batch) -> tuple[Any, Batch, list[Tokens]]:
+            lanes, places = watch(batch, watched, packed)
+            return program(shard_rows(lanes, mesh)), batch, places
+
+        for output, batch, places in overlapped(start, self.batches(items, packed), mesh):
             yield from by_sequence(to_host(output), batch, places)
             advance(len(places))
-
-        running = None
-        for batch in self.batches(items, packed):
-            lanes, places = watch(batch, watched, packed)
-            # Started before the last one is collected, so that the device never waits.
-            output = program(shard_rows(lanes, self.model.mesh))
-            finished, running = running, (batch, places, output)
-            if finished:
-                yield from collect(*finished)
-        if running:
-            yield from collect(*running)
 
     def _stored_answer(self, row: Row, text: str) -> Answer | None:
         """The ids that this model generated, while they still decode to the answer."""

@@ -97,7 +97,9 @@ class Repairer:
                 break
             spent = {h.number: sum(search.tokens for search in h.searches) for h in active}
             again = [(history.number, self._output(history)) for history in active]
-            for history, found in zip(active, searcher.revisit(again, lambda _: None, spent), strict=True):
+            for history, found in zip(
+                active, searcher.revisit(again, lambda _: None, spent), strict=True
+            ):
                 history.searches.append(found)
         return [self._output(history) for history in histories]
 

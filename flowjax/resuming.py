@@ -1,13 +1,10 @@
 """Writes a command's rows to a file, going on from where an interrupted run stopped."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
-
-import jax
-import numpy as np
-from jax.experimental import multihost_utils
 
 from flowjax import __version__
 from flowjax.data.journal import open_journal
@@ -20,6 +17,7 @@ def write_resumably(
     identity: Any,
     rows_after: Callable[[int], Iterable[OutputRow]],
     see: Callable[[OutputRow], object] = lambda _: None,
+    first_host: bool = True,
 ) -> None:
     """`identity` holds all that the rows depend on. `see` is shown every row of the output.
 
@@ -27,15 +25,13 @@ def write_resumably(
     """
     with ExitStack() as stack:
         journal, done = None, 0
-        if jax.process_index() == 0:
+        if first_host:
             journal = stack.enter_context(open_journal(out, [__version__, identity]))
             for done, row in enumerate(journal.recover(), 1):  # noqa: B007
                 see(row)
-        if jax.process_count() > 1:
-            done = int(multihost_utils.broadcast_one_to_all(np.int32(done)))
 
         def seen() -> Iterator[OutputRow]:
-            for row in rows_after(done):
+            for row in rows_after(_agreed(done)):
                 see(row)
                 yield row
 
@@ -44,3 +40,12 @@ def write_resumably(
         else:
             for _ in seen():
                 pass
+
+
+def _agreed(done: int) -> int:
+    """The first host's count. Labelling runs on one host, and should not wait for JAX."""
+    if "jax" not in sys.modules or sys.modules["jax"].process_count() == 1:
+        return done
+    from jax.experimental import multihost_utils
+
+    return int(multihost_utils.broadcast_one_to_all(done))

@@ -147,7 +147,9 @@ class Searcher:
             known = type(noted) is int and 0 < noted <= self.author.model.arch.max_positions
             # With room to spare, so that a long answer's repair is not cut short.
             budget = noted if known else max(self.author.max_new_tokens, len(ids) * 5 // 4)
-        case = Case(number, row, item.tokens[:start], item.roles[:start], max(budget or 0, len(ids)))
+        case = Case(
+            number, row, item.tokens[:start], item.roles[:start], max(budget or 0, len(ids))
+        )
         case.original = Draft(Written(ids, read_answer(row), None), None)
         return case
 
@@ -209,7 +211,9 @@ class Searcher:
                 if draft.log is None:
                     unscored.append((search, draft))
                 else:
-                    search.candidates.append(Candidate(draft._replace(log=None), self.assess_draft(case, draft)))
+                    search.candidates.append(
+                        Candidate(draft._replace(log=None), self.assess_draft(case, draft))
+                    )
         rows = [{**search.row, **self.author.fields(draft.written)} for search, draft in unscored]
         for (search, draft), result in zip(unscored, self.auditor.assess(rows), strict=True):
             search.candidates.append(Candidate(draft, result))

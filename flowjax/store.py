@@ -1,5 +1,6 @@
 """Evidence on disk, for research and for training again without the model."""
 
+import copy
 import json
 import os
 from collections import Counter
@@ -13,7 +14,7 @@ import numpy as np
 from flowjax.data.folders import ManifestFolder
 from flowjax.data.journal import append, encoded_line, whole_lines
 from flowjax.data.rows import Status
-from flowjax.data.writing import replacing
+from flowjax.data.writing import digest, write_json
 from flowjax.extraction import Reading, Skipped
 from flowjax.flow.signatures import SIGNATURES
 from flowjax.recipe import Recipe
@@ -37,7 +38,9 @@ class SignatureStore(Sequence[Reading | Skipped]):
         with store_folder(path).read() as (fields, payload):
             self.recipe, self.identity = _read_recipe(fields, payload), payload.name
             channels = {
-                name: np.memmap(_file(payload, name), _dtype(name), "r", shape=(fields["positions"], *shape))
+                name: np.memmap(
+                    _file(payload, name), _dtype(name), "r", shape=(fields["positions"], *shape)
+                )
                 for name, shape in fields["channels"].items()
             }
             channels = {name: np.asarray(values) for name, values in channels.items()}
@@ -55,6 +58,13 @@ class SignatureStore(Sequence[Reading | Skipped]):
 
     def __len__(self) -> int:
         return len(self._items)
+
+    def subset(self, indices: Iterable[int]) -> "SignatureStore":
+        """A view of some of the rows, to train or evaluate on."""
+        view, chosen = copy.copy(self), list(indices)
+        view._items = [self._items[index] for index in chosen]
+        view.identity = digest([self.identity, chosen])
+        return view
 
     def statuses(self) -> dict[str, int]:
         return dict(Counter(item.status.value for item in self._items))
@@ -77,8 +87,7 @@ def write_store(
         if not noted.is_file():
             made = recipe()
             np.savez(payload / "frames.npz", **made.arrays())  # type: ignore[arg-type]
-            with replacing(noted) as file:
-                json.dump(made.fields(), file)
+            write_json(made.fields(), noted)
         fields = json.loads(noted.read_bytes())
         writer = _Writer(payload)
         writer.write(items(_read_recipe(fields, payload), writer.rows))
@@ -139,8 +148,7 @@ class _Writer:
     def _note_shapes(self, item: Reading) -> None:
         if not self.shapes:
             self.shapes = {name: values.shape[1:] for name, values in item.evidence.items()}
-            with replacing(self._shapes_file) as file:
-                json.dump(self.shapes, file)
+            write_json(self.shapes, self._shapes_file)
 
     def _count(self, record: dict[str, Any]) -> None:
         self.rows += 1

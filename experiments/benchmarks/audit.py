@@ -1,83 +1,81 @@
-"""Rows a second of a whole audit, beside a bare `transformers` forward pass over the same rows.
+"""A whole audit, from text to verdicts, beside a bare `transformers` forward pass."""
 
-python -m experiments.benchmarks.audit DATA
-"""
-
-import argparse
-import random
+import math
+from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
+from typing import Any
 
-from flax import nnx
+import numpy as np
 
 import flowjax
-from experiments.benchmarks.peer import Peer
-from experiments.benchmarks.timing import best_rates, machine, print_rates, timed
+from experiments.benchmarks.bench import LONG_ANSWERS, LONG_CONTEXTS, PAPER, SHARED, SHORT, Bench
+from experiments.benchmarks.timing import best_times, warm_up
 from flowjax.data.rows import Row
-from flowjax.recipe import Recipe
+from flowjax.evidence.lanes import lane_evidence
+from flowjax.extraction import Encoded, Extractor
+from flowjax.models.loading import stored_shapes
 
 
-def workloads(data: Path, short: int, long: int) -> dict[str, list[Row]]:
-    """One answer to each prompt, so that no context is shared."""
-    choose = random.Random(0)
-    pairs = {row["question"]: row for row in flowjax.read_rows(data / "halueval/qa_data.json")}
-    sources = {row["source_id"]: row for row in flowjax.read_rows(data / "ragtruth")}
-    return {
-        "HaluEval QA": choose.sample(list(pairs.values()), short),
-        "RAGTruth": choose.sample(list(sources.values()), long),
-    }
+def default_audits(bench: Bench) -> None:
+    sizes = [(SHORT, 4), (SHORT, 128), (LONG_CONTEXTS, 24), (LONG_ANSWERS, 96), (SHARED, 36)]
+    for workload, count in sizes:
+        compare(bench, bench.detector, workload, bench.rows(workload, count))
 
 
-def untrained_detector(model: flowjax.LanguageModel, rows: list[Row]) -> flowjax.Detector:
-    """It does a trained one's work, and flags every row, which is the slower case."""
-    recipe = Recipe.calibrate(model, flowjax.Config(), rows[:4], progress=False)
-    validator = flowjax.Validator(model.arch.blocks, rngs=nnx.Rngs(0))
-    return flowjax.Detector(recipe, validator, threshold=0.0, card={}).use(model)
+def paper_audits(bench: Bench) -> None:
+    detector = bench.untrained(PAPER)
+    for workload, count in ((SHORT, 48), (LONG_ANSWERS, 24)):
+        compare(bench, detector, workload, bench.rows(workload, count))
 
 
-def compare(
-    detector: flowjax.Detector, peers: dict[str, Peer], rows: list[Row], rounds: int
-) -> None:
-    ids = [detector.extractor.encode(row).tokens.tolist() for row in rows]
-    first, _ = timed(partial(detector.audit, rows))
+def compare(bench: Bench, detector: flowjax.Detector, workload: str, rows: list[Row]) -> None:
+    extractor, peak = detector.extractor, bench.peak
+    items = [extractor.encode(row) for row in rows]
+    ids = [item.tokens.tolist() for item in items]
+    size, packed = best_batch_size(bench.peer, ids), extractor.settings.positionwise
+    rivals = {"audit": partial(detector.audit, rows), "peer": partial(bench.peer.forward, ids, size)}
+    compiling = warm_up(rivals["audit"])
+    if packed:
+        rivals["forward"] = partial(own_forward_pass, extractor, items)
+        rivals["forward"]()
+    seconds = best_times(rivals, bench.rounds)
+    flops, padding = work_done(extractor, items)
     print(
-        f"  {len(rows)} rows, {sum(map(len, ids))} tokens; "
-        f"with compilation, the first audit took {first:.1f} s"
+        f"{workload}, {len(rows)} rows of {np.mean(list(map(len, ids))):.0f} tokens: "
+        f"{len(rows) / seconds['audit']:.2f} rows/s, {seconds['peer'] / seconds['audit']:.2f}x the "
+        f"peer (batch {size}); {flops / seconds['audit'] / peak:.0%} of peak; {padding:.0%} "
+        f"padding; compiled in {compiling:.0f} s"
+        + (f"; {seconds['audit'] / seconds['forward'] - 1:+.1%} over its own pass" if packed else ""),
+        flush=True,
     )
 
-    rivals = {f"flowjax {detector.extractor.model.dtype}": lambda: len(detector.audit(rows))}
-    # Neighbours in length, as the peer's batches will be.
+
+def best_batch_size(peer: Any, ids: list[list[int]]) -> int:
+    """Tried on neighbours in length, as the peer's batches will be."""
     probe = sorted(ids, key=len)[len(ids) // 4 :][: max(4, len(ids) // 4)]
+    peer.forward(probe[:1], 1)
     sizes = [size for size in (1, 4, 16, 64) if size <= len(probe)]
-    for dtype, peer in peers.items():
-        peer.forward(probe[:1], 1)
-        tried = best_rates({size: partial(peer.forward, probe, size) for size in sizes}, 1)
-        size = max(tried, key=tried.get)
-        rivals[f"transformers {dtype}, batch {size}"] = partial(peer.forward, ids, size)
-    print_rates(best_rates(rivals, rounds), "rows")
+    tried = best_times({size: partial(peer.forward, probe, size) for size in sizes}, 1)
+    return min(tried, key=tried.get)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with halueval/ and ragtruth/")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--dtype", help="flowjax's (default: its own choice)")
-    parser.add_argument("--peer-dtypes", nargs="+", default=["bfloat16", "float32"])
-    parser.add_argument("--short-rows", type=int, default=64)
-    parser.add_argument("--long-rows", type=int, default=12)
-    parser.add_argument("--rounds", type=int, default=2)
-    args = parser.parse_args()
+def own_forward_pass(extractor: Extractor, items: Sequence[Encoded]) -> None:
+    """Over tokenised rows, with the head on answer positions, and no other channel."""
+    decoder, settings = extractor.model.decoder, extractor.settings
 
-    print(f"{args.model} on {machine()}")
-    work = workloads(args.data, args.short_rows, args.long_rows)
-    detector = untrained_detector(
-        flowjax.LanguageModel(args.model, dtype=args.dtype), work["HaluEval QA"]
-    )
-    peers = {dtype: Peer(args.model, dtype) for dtype in args.peer_dtypes}
-    for name, rows in work.items():
-        print(name)
-        compare(detector, peers, rows, args.rounds)
+    def program(lanes: Any) -> Any:
+        return lane_evidence(decoder, extractor.frames, lanes, settings, ("confidence",))[0]
+
+    for _ in extractor.run(items, program, True, lambda _: None):
+        pass
 
 
-if __name__ == "__main__":
-    main()
+def work_done(extractor: Extractor, items: Sequence[Encoded]) -> tuple[float, float]:
+    """The weights' FLOPs, counting a shared prefix once; and the share of slots that are empty."""
+    arch, used, slots = extractor.model.arch, 0, 0
+    for batch in extractor.batches(items, extractor.settings.positionwise):
+        used += len({(lane, slot) for _, lane, own in batch.placements for slot in own.tolist()})
+        slots += batch.ids.size
+    shapes = [shape for shape in stored_shapes(arch).values() if shape[0] != arch.vocab]
+    answers = sum(len(item.watched) for item in items)
+    return 2 * (used * sum(map(math.prod, shapes)) + answers * arch.vocab * arch.dim), 1 - used / slots

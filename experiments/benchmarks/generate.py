@@ -1,81 +1,56 @@
-"""Answer tokens a second of greedy generation, beside `transformers`' `generate`.
+"""Greedy generation beside `transformers`' `generate`, and what checking and repair add to it."""
 
-python -m experiments.benchmarks.generate DATA
-"""
-
-import argparse
-import random
 from functools import partial
-from pathlib import Path
 
 import flowjax
-from experiments.benchmarks.peer import Peer
-from experiments.benchmarks.timing import best_rates, machine, print_rates, timed
+from experiments.benchmarks.bench import Bench
+from experiments.benchmarks.timing import best_times, warm_up
 from flowjax.data.rows import Row, read_request
 
-
-def mixed_prompts(data: Path, count: int) -> list[Row]:
-    """In equal parts: questions with a context, closed-book questions, and open requests."""
-    choose = random.Random(0)
-    files = [
-        "halueval/qa_questions.jsonl",
-        "nq_open/NQ-open.dev.jsonl",
-        "halueval/general_data.json",
-    ]
-    samples = [choose.sample(list(flowjax.read_rows(data / file)), count) for file in files]
-    return [samples[index % 3][index] for index in range(count)]
+BUDGET = 128
 
 
-def compare(
-    model: flowjax.LanguageModel,
-    peers: dict[str, Peer],
-    rows: list[Row],
-    sizes: list[int],
-    budget: int,
-    rounds: int,
-) -> None:
-    def ours() -> int:
-        answers = flowjax.generate_answers(rows, model, max_new_tokens=budget)
-        return sum(len(row["answer_ids"]) for row in answers)
-
-    ids = [model.encode_prompt(read_request(row), "auto") for row in rows]
-    first, tokens = timed(ours)
-    print(
-        f"{len(rows)} prompts, {sum(map(len, ids))} tokens in and {tokens} out; "
-        f"with compilation, the first run took {first:.1f} s"
-    )
-    rivals = {f"flowjax {model.dtype}": ours}
-    for dtype, peer in peers.items():
-        peer.generate(ids[:1], 1, 2, model.stop_ids)
-        for size in sizes:
-            rivals[f"transformers {dtype}, batch {size}"] = partial(
-                peer.generate, ids, size, budget, model.stop_ids
-            )
-    print_rates(best_rates(rivals, rounds), "tokens")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with halueval/ and nq_open/")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--dtype", help="flowjax's (default: its own choice)")
-    parser.add_argument("--peer-dtypes", nargs="+", default=["bfloat16", "float32"])
-    parser.add_argument("--peer-batch-sizes", nargs="+", type=int, default=[16, 32, 64])
-    parser.add_argument("--prompts", type=int, default=256, help="1 gives one long answer")
-    parser.add_argument("--max-new-tokens", type=int, default=128)
-    parser.add_argument("--rounds", type=int, default=1)
-    args = parser.parse_args()
-
-    print(f"{args.model} on {machine()}")
-    model = flowjax.LanguageModel(args.model, dtype=args.dtype)
-    peers = {dtype: Peer(args.model, dtype) for dtype in args.peer_dtypes}
+def plain(bench: Bench) -> None:
     story = [{"question": "Write a long story about a lighthouse keeper."}]
-    if args.prompts == 1:
-        compare(model, peers, story, [1], args.max_new_tokens, args.rounds)
-    else:
-        rows = mixed_prompts(args.data, args.prompts)
-        compare(model, peers, rows, args.peer_batch_sizes, args.max_new_tokens, args.rounds)
+    compare(bench, story, [1], bench.rounds)
+    compare(bench, bench.mixed_prompts(256), [32, 64], 1)
 
 
-if __name__ == "__main__":
-    main()
+def compare(bench: Bench, rows: list[Row], batch_sizes: list[int], rounds: int) -> None:
+    """Rounding makes the two sides' texts differ, so the ratio is of tokens a second."""
+    model, tokens = bench.model, {}
+    ids = [model.encode_prompt(read_request(row), "auto") for row in rows]
+
+    def ours() -> None:
+        answers = flowjax.generate_answers(rows, model, max_new_tokens=BUDGET)
+        tokens[0] = sum(len(row["answer_ids"]) for row in answers)
+
+    def theirs(size: int) -> None:
+        tokens[size] = bench.peer.generate(ids, size, BUDGET, model.stop_ids)
+
+    compiling = warm_up(ours)
+    bench.peer.generate(ids[:1], 1, 2, model.stop_ids)
+    seconds = best_times({0: ours} | {size: partial(theirs, size) for size in batch_sizes}, rounds)
+    rates = {size: tokens[size] / seconds[size] for size in seconds}
+    best = max(batch_sizes, key=rates.get)
+    print(
+        f"{len(rows)} prompts: {rates[0]:.0f} tokens/s, {rates[0] / rates[best]:.2f}x the peer "
+        f"(batch {best}); compiled in {compiling:.0f} s",
+        flush=True,
+    )
+
+
+def self_checked(bench: Bench) -> None:
+    """Repair's cost follows from its threshold, so only a trained detector's is of interest."""
+    rows, detector = bench.sample(bench.read("halueval/qa_questions.jsonl"), 192), bench.detector
+    write = partial(flowjax.generate_answers, rows, bench.model, max_new_tokens=32)
+    rivals = {"scoring": partial(detector.generate, rows, max_new_tokens=32, strategy="none")}
+    answers = write()
+    if detector.calibration.repair:
+        rivals["refining the file"] = partial(detector.refine, answers)
+    for work in rivals.values():
+        work()
+    seconds = best_times({"plain": write} | rivals, bench.rounds)
+    print(f"{len(rows)} questions, generated in {seconds['plain']:.1f} s")
+    for name in rivals:
+        print(f"{name}: {seconds[name] / seconds['plain']:.2f} times as long", flush=True)

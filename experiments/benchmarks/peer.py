@@ -1,6 +1,13 @@
-"""`transformers` at its best: pre-tokenised rows, sorted by length, with no gradients."""
+"""`transformers` at its best: pre-tokenised rows, sorted by length, with no gradients.
 
+As a command, it is the peer of flowjax's: python -m experiments.benchmarks.peer JOB.json
+"""
+
+import json
+import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -11,11 +18,20 @@ Ids = Sequence[Sequence[int]]
 
 
 class Peer:
-    def __init__(self, name: str, dtype: str) -> None:
-        self.device = "cuda" if torch.cuda.is_available() else "cpu"
-        self.model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(
-            self.device
-        )
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+
+    def __init__(self, model: Any) -> None:
+        self.model = model.to(self.device).eval()
+
+    @classmethod
+    def load(cls, name: str, dtype: str) -> "Peer":
+        return cls(transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype))
+
+    @classmethod
+    def random(cls, fields: dict[str, Any], dtype: str) -> "Peer":
+        config = transformers.AutoConfig.for_model(**fields)
+        with torch.device(cls.device):
+            return cls(transformers.AutoModelForCausalLM.from_config(config, dtype=dtype))
 
     @torch.inference_mode()
     def forward(self, rows: Ids, batch_size: int) -> int:
@@ -47,3 +63,8 @@ class Peer:
             tensors = [torch.tensor(row, dtype=torch.long, device=self.device) for row in batch]
             ids = torch.nn.utils.rnn.pad_sequence(tensors, True, -1, side)
             yield ids.clamp(min=0), ids >= 0
+
+
+if __name__ == "__main__":
+    job = json.loads(Path(sys.argv[1]).read_text())
+    getattr(Peer.load(job["model"], job["dtype"]), job["method"])(*job["arguments"])

@@ -4,29 +4,47 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from flowjax.cli.arguments import build_parser
-from flowjax.cli.commands import COMMANDS
 from flowjax.errors import ConfigError, FlowjaxError, JudgeError
+
+_CACHE_BYTES = 4 << 30
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """0: the run finished. 2: bad usage or an unreadable file. 1: anything else."""
+    """0: the run finished. 2: bad usage or an unreadable file. 3: `--fail-above`. 1: anything else."""
     args = build_parser().parse_args(argv)
     # Otherwise `transformers` announces that torch is missing, and flowjax does not need it.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if args.quiet:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
-        args.first_host = args.command == "label" or _join_hosts(args) == 0
-        COMMANDS[args.command](args)
+        from flowjax.cli.commands import COMMANDS  # only now, so that `--help` need not wait
+
+        if "dtype" in args:
+            _keep_compiled_programs()
+        args.first_host = "distributed" not in args or _join_hosts(args) == 0
+        return COMMANDS[args.command](args) or 0
     except (FlowjaxError, JudgeError, OSError) as error:
         print(f"flowjax: {error}", file=sys.stderr)
         return 2 if isinstance(error, FlowjaxError) else 1
     except KeyboardInterrupt:
-        print("flowjax: interrupted; the output was left as it was.", file=sys.stderr)
+        print("flowjax: interrupted; run the same command again to go on.", file=sys.stderr)
         return 1
-    return 0
+
+
+def _keep_compiled_programs() -> None:
+    """JAX reads these when it is imported. A user's own values win."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        with suppress(OSError, RuntimeError):  # with no home to write to, every run compiles
+            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "flowjax"
+            # What lies there gets executed, so it is for this user alone.
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+            os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_CACHE_BYTES))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 def _join_hosts(args: Namespace) -> int:

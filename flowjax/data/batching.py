@@ -17,6 +17,8 @@ Item = TypeVar("Item")
 
 LANE_TOKENS = 4096
 _ROLE_SHIFT = 24
+# A packed lane is nearly full, so it needs fewer widths than a lane of one row.
+_HALVES_FROM, _LONE_HALVES_FROM = 2048, 256
 # Rows that share this many tokens, beyond what all rows share, are kept in one lane.
 _WORTH_SHARING = 16
 
@@ -57,10 +59,15 @@ def round_up(size: int, smallest: int, ratio: int = 2) -> int:
     return smallest
 
 
-def lane_width(tokens: int, halves_from: int = 2048) -> int:
+def half_steps(size: int, smallest: int, halves_from: int) -> int:
+    """As `round_up`, with a step between each pair from `halves_from` up."""
+    whole = round_up(size, smallest)
+    return whole * 3 // 4 if whole >= halves_from and size <= whole * 3 // 4 else whole
+
+
+def lane_width(tokens: int, halves_from: int = _HALVES_FROM) -> int:
     """Powers of two, with a step between them where padding starts to cost seconds."""
-    width = round_up(tokens, 64)
-    return width * 3 // 4 if width >= halves_from and tokens <= width * 3 // 4 else width
+    return half_steps(tokens, 64, halves_from)
 
 
 def packed_batches(
@@ -92,12 +99,12 @@ def padded_batches(
 
     A batch's shape follows from each member's own width and kind, never from its batch-mates.
     """
-    widths = [lane_width(len(sequence)) for sequence in sequences]
+    widths = [lane_width(len(sequence), _LONE_HALVES_FROM) for sequence in sequences]
     for members in grouped(list(zip(widths, kinds, strict=True))):
         rows = lanes * max(1, tokens // widths[members[0]])
         rows = min(rows, max_rows or rows)
         for chosen in chunks(members, rows):
-            yield _assemble(sequences, [[index] for index in chosen], rows + -rows % lanes)
+            yield _assemble(sequences, [[index] for index in chosen], rows + -rows % lanes, _LONE_HALVES_FROM)
 
 
 def grouped(keys: Sequence[Hashable]) -> Iterable[list[int]]:
@@ -158,7 +165,7 @@ def _fill_lanes(
     return [lane.members for lane in sorted(filled, key=lambda lane: -lane.size)]
 
 
-def _assemble(sequences: Sequence[Tokens], contents: list[list[int]], lanes: int) -> Batch:
+def _assemble(sequences: Sequence[Tokens], contents: list[list[int]], lanes: int, halves_from: int = _HALVES_FROM) -> Batch:
     placements, widest = [], 0
     for lane, members in enumerate(contents):
         used, previous, path = 0, np.zeros(0, np.int32), np.zeros(0, np.int32)
@@ -170,7 +177,7 @@ def _assemble(sequences: Sequence[Tokens], contents: list[list[int]], lanes: int
             placements.append(Placement(index, lane, path))
         widest = max(widest, used)
 
-    width = lane_width(widest)
+    width = lane_width(widest, halves_from)
     ids, positions = np.zeros((2, lanes, width), np.int32)
     reach = np.tile(np.arange(1, width + 1, dtype=np.int32), (lanes, 1))
     lengths, parents = np.zeros(lanes, np.int32), reach - 1

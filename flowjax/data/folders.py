@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from flowjax.data.writing import digest, replacing, sole_writer
+from flowjax.data.writing import digest, sole_writer, write_json
 from flowjax.errors import DataError, DetectorError
 
 _PAYLOAD = re.compile(r"arrays-[0-9a-f]{12}")
@@ -46,18 +46,20 @@ class ManifestFolder:
         """
         name = uuid.uuid4().hex if identity is None else digest(identity)
         payload = self.path.absolute() / f"arrays-{name[:12]}"
-        if self.manifest.is_file() and payload.is_dir() and payload.name in self.manifest.read_text("utf-8"):
+        if (
+            self.manifest.is_file()
+            and payload.is_dir()
+            and payload.name in self.manifest.read_text("utf-8")
+        ):
             return
         try:
             payload.mkdir(parents=True, exist_ok=True)
             fields = {"format_version": self.version, "arrays": payload.name, **fill(payload)}
-            text = json.dumps(fields, indent=2, ensure_ascii=False) + "\n"
         except BaseException:
             if identity is None:
                 shutil.rmtree(payload, ignore_errors=True)
             raise
-        with replacing(self.manifest) as file:
-            file.write(text)
+        write_json(fields, self.manifest)
         for entry in self.path.iterdir():
             if _PAYLOAD.fullmatch(entry.name) and entry.name != payload.name:
                 shutil.rmtree(entry)
@@ -83,5 +85,3 @@ class ManifestFolder:
             raise
         except Exception as error:  # Orbax and TensorStore raise many kinds
             raise DetectorError(f"The {self.kind} in {self.path} is damaged: {error!r}") from error
-
-

@@ -45,7 +45,9 @@ def open_journal(path: Path, identity: Any) -> Iterator[Journal]:
     partial = path.with_name(prefix + digest(identity)[:16])
     with sole_writer(lock, path):
         try:
-            others = [p for p in path.parent.iterdir() if p.name.startswith(prefix) and p != partial]
+            others = [
+                p for p in path.parent.iterdir() if p.name.startswith(prefix) and p != partial
+            ]
             if others and not partial.exists():
                 _LOG.warning(
                     "An unfinished run of %s had another input, model, detector or settings. "

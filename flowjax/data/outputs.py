@@ -1,5 +1,6 @@
 """Adds a command's fields to an input row. A user's own field is never lost."""
 
+import json
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -18,6 +19,14 @@ class Fields(NamedTuple):
 
     def found_in(self, row: Row) -> frozenset[str]:
         return self.names if self.always <= row.keys() else frozenset()
+
+    def wrote(self, start: bytes) -> bool:
+        """Whether a file that starts so is this command's output, and not a later command's."""
+        try:
+            row = json.loads(start.partition(b"\n")[0])
+        except (ValueError, RecursionError):
+            return False
+        return isinstance(row, dict) and next(reversed(row), None) in self.found_in(row)
 
 
 AUDIT = Fields(

@@ -136,9 +136,7 @@ class RowFile:
 Rows = RowFile | Iterable[Row] | str | os.PathLike[str]
 
 
-def read_rows(
-    rows: Rows, *, columns: Columns | None = None, pairs: bool = True
-) -> Iterator[Row]:
+def read_rows(rows: Rows, *, columns: Columns | None = None, pairs: bool = True) -> Iterator[Row]:
     """The rows of a path, an iterable, a data frame or a data set, with flowjax's field names."""
     if isinstance(rows, str | os.PathLike):
         rows = RowFile(rows, columns)
@@ -174,6 +172,8 @@ def _in_memory(rows: Any) -> Iterable[Any]:
 
 def _named(record: Row, columns: Columns, pairs: bool, where: str) -> list[Row]:
     try:
-        return [with_aliases(r, columns) for r in halueval_rows(with_mapped(record, columns), pairs)]
+        return [
+            with_aliases(r, columns) for r in halueval_rows(with_mapped(record, columns), pairs)
+        ]
     except DataError as error:
         raise DataError(f"{where}: {error}") from error

@@ -83,7 +83,9 @@ def field(row: Row, name: str) -> Any:
 def is_blank(value: Any) -> bool:
     if isinstance(value, list | tuple | np.ndarray):
         return getattr(value, "ndim", 1) > 0 and not len(value)
-    return value is None or (isinstance(value, float) and math.isnan(value)) or not str(value).strip()
+    return (
+        value is None or (isinstance(value, float) and math.isnan(value)) or not str(value).strip()
+    )
 
 
 def list_field(row: Row, name: str) -> Any:

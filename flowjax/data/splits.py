@@ -5,8 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from flowjax.data.rows import Row, field, is_blank, read_request
 
@@ -24,6 +22,8 @@ _BOILERPLATE_SHARE = 0.25
 
 def source_keys(rows: Sequence[Row]) -> list[str]:
     """A key for each row. Rows linked by a source id, a context or a question share theirs."""
+    from scipy.sparse import coo_array, csgraph  # slow to import
+
     if not rows:
         return []
     marks = prompt_marks(rows)
@@ -35,7 +35,7 @@ def source_keys(rows: Sequence[Row]) -> list[str]:
             links = [*links, _digest("s", str(source))]
         edges += [[nodes.setdefault(name, len(nodes)) for name in (prompt, link)] for link in links]
     graph = coo_array((np.ones(len(edges)), np.reshape(edges, (-1, 2)).T), shape=(len(nodes),) * 2)
-    _, component = connected_components(graph, directed=False)
+    _, component = csgraph.connected_components(graph, directed=False)
     # Named after its least prompt, so that keys do not depend on the order of the rows.
     names = {component[nodes[prompt]]: prompt for prompt in sorted(prompts, reverse=True)}
     return [names[component[nodes[prompt]]] for prompt in prompts]

@@ -3,8 +3,6 @@
 import hashlib
 import json
 import os
-import re
-import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -13,9 +11,8 @@ from typing import IO, Any
 
 from filelock import FileLock, Timeout
 
-from flowjax.data.outputs import Fields
 from flowjax.data.rows import Row
-from flowjax.errors import DataError, DetectorError
+from flowjax.errors import DataError
 
 
 @contextmanager
@@ -49,8 +46,13 @@ def write_rows(rows: Iterable[Row], path: str | os.PathLike[str]) -> None:
         file.writelines(map(json_line, rows))
 
 
-def check_output_file(path: Path, inputs: Iterable[Path], marks: Iterable[str]) -> None:
-    """Refuse to overwrite an input, or a file whose first line lacks the command's own `marks`."""
+def write_json(value: Any, path: Path) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def check_output_file(path: Path, inputs: Iterable[Path], is_own: Callable[[bytes], bool]) -> None:
+    """Refuse to overwrite an input, or a file whose opening lines are not the command's own."""
     if not path.exists():
         return
     if not path.is_file():
@@ -58,8 +60,8 @@ def check_output_file(path: Path, inputs: Iterable[Path], marks: Iterable[str]) 
     if any(source.exists() and path.samefile(source) for source in inputs):
         raise DataError(f"{path} is the input; name another file to write.")
     with path.open("rb") as file:
-        first = file.readline()
-    if first and not all(mark.encode() in first for mark in marks):
+        start = file.read(512) + file.readline()
+    if start and not is_own(start):
         raise DataError(f"{path} exists and is not this command's output; name another file.")
 
 
@@ -73,7 +75,9 @@ def sole_writer(lock: Path, output: Path) -> Iterator[None]:
     except Timeout as error:
         if Path(error.lock_file) != lock:
             raise
-        raise DataError(f"Another run is writing {output}; wait, or name another output.") from error
+        raise DataError(
+            f"Another run is writing {output}; wait, or name another output."
+        ) from error
 
 
 def digest(value: Any) -> str:

@@ -10,6 +10,7 @@ from jax import lax
 from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
+from flowjax.evaluation.metrics import OUTCOMES
 from flowjax.evidence.channels import Evidence
 from flowjax.flow.signatures import SIGNATURES
 from flowjax.validator.networks import Mask
@@ -23,7 +24,6 @@ SIGNATURE_GROUPS = {
     "competitor": ("effective_update",),
     "drift": ("nonlinearity_ratio", "drift"),
 }
-OUTCOMES = {(1, True): "TP", (0, True): "FP", (0, False): "TN", (1, False): "FN"}
 POSITION_BINS = 10
 
 
@@ -60,7 +60,9 @@ def attribute(validator: Validator, evidence: Evidence, mask: Mask) -> Attributi
 
     slopes = jax.grad(lambda inputs: logits(inputs).sum())(inputs)
     pull = {name: jnp.abs(slopes[name] * inputs[name]) for name in inputs}
-    mass = jnp.stack([(pull[n] * members).reshape(len(mask), -1).sum(1) for n, members in groups], 1)
+    mass = jnp.stack(
+        [(pull[n] * members).reshape(len(mask), -1).sum(1) for n, members in groups], 1
+    )
     total = mass.sum(axis=1, keepdims=True) + 1e-30
     by_depth = jnp.zeros((len(mask), validator.blocks))
     if "signatures" in pull:

@@ -10,6 +10,8 @@ from flowjax.validator.selection import Ranking
 
 _RESAMPLES, _TOKEN_RESAMPLES = 1000, 200
 _BINS = 10
+_Z = 1.96
+OUTCOMES = {(1, True): "TP", (0, True): "FP", (0, False): "TN", (1, False): "FN"}
 
 Statistic = Callable[[np.ndarray], float]
 
@@ -64,6 +66,15 @@ def interval(draws: np.ndarray) -> dict[str, float] | None:
         return None
     values = [draws[0], *np.percentile(draws[np.isfinite(draws)], [2.5, 97.5])]
     return {k: round(float(v), 4) for k, v in zip(("value", "low", "high"), values, strict=True)}
+
+
+def rate_interval(hits: int, count: int) -> dict[str, float] | None:
+    """Wilson's 95% interval, which takes the rows to be independent."""
+    if not count:
+        return None
+    centre, reach = hits + _Z**2 / 2, _Z * np.sqrt(hits * (1 - hits / count) + _Z**2 / 4)
+    low, high = np.clip((centre + np.array([-reach, reach])) / (count + _Z**2), 0, 1).tolist()
+    return {"value": hits / count, "low": low, "high": high}
 
 
 def share(hits: np.ndarray, among: np.ndarray) -> Statistic:

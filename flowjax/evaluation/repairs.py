@@ -1,11 +1,14 @@
 """An account of repairs that rests on labels alone, never on the detector's scores."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from flowjax.data.labels import read_label
+from flowjax.data.rows import Row
+from flowjax.data.splits import source_keys
 from flowjax.evaluation.metrics import Bootstrap, share
 from flowjax.refinement.nonanswers import is_non_answer
 
@@ -35,7 +38,9 @@ def repair_figures(repairs: Sequence[Repaired]) -> dict[str, Any]:
     changes = [repair.change for repair in repairs]
     before = np.array([repair.wrong_before for repair in repairs])
     labelled = np.array([repair.wrong_after for repair in repairs])
-    after = np.select([np.equal(changes, "unchanged"), np.equal(changes, "refused")], [before, 1], labelled)
+    after = np.select(
+        [np.equal(changes, "unchanged"), np.equal(changes, "refused")], [before, 1], labelled
+    )
     lengths = np.array([(len(repair.before), len(repair.after)) for repair in repairs]).T
     everything, counts = np.ones(len(repairs)), Counter(changes)
     return {
@@ -53,3 +58,21 @@ def repair_figures(repairs: Sequence[Repaired]) -> dict[str, Any]:
         "characters_after": round(float(lengths[1].mean()), 1),
         "tokens_decoded": round(float(np.mean([repair.tokens for repair in repairs])), 1),
     }
+
+
+def repairs_of(
+    originals: Sequence[Row], refined: Sequence[Row], relabelled: Iterable[Row]
+) -> list[Repaired]:
+    """`originals` are labelled, and `relabelled` are the replaced rows of `refined`, likewise.
+
+    A new answer that got no label counts as wrong, so that no repair gains by being unjudged.
+    """
+    new, repairs = iter(relabelled), []
+    for source, first, row in zip(source_keys(originals), originals, refined, strict=True):
+        last = next(new) if row["repair"]["action"] == "replaced" else first
+        wrong = (int(label.value if (label := read_label(r)) else 1) for r in (first, last))
+        texts = first["answer"], last["answer"] or ""
+        repairs.append(
+            Repaired(source, *texts, next(wrong), next(wrong), row["repair"]["tokens_decoded"])
+        )
+    return repairs

@@ -7,11 +7,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from flowjax.data.prompts import Role
 from flowjax.flow.frames import Frames, fit_frames
 from flowjax.flow.monitor import Monitor
+from flowjax.flow.numerics import inner
 from flowjax.flow.settings import FlowSettings
 from flowjax.flow.signatures import SIGNATURES, flow_signatures, signatures_from_views
 from flowjax.models.architecture import Architecture
@@ -72,7 +74,10 @@ class Gatherer:
         states = [*entering, self.pick(run.final)]
         shares = jnp.stack([self.pick(share) for share in run.shares], axis=2)
         read = [norms.centred(b + 1, states[b + 1]) for b in state_blocks(len(views))]
-        evidence = {"attention": shares.reshape(*shares.shape[:3], -1), "states": jnp.stack(read, 2)}
+        evidence = {
+            "attention": shares.reshape(*shares.shape[:3], -1),
+            "states": jnp.stack(read, 2),
+        }
 
         if monitor is None:
 
@@ -102,11 +107,11 @@ def role_marks(roles: Int[Array, "lane slot"]) -> Marks:
 
 def spread(logits: Float[Array, "*lead vocab"]) -> tuple[Array, Float[Array, "*lead 2"]]:
     """The log of the normaliser; and the entropy and the top token's log-probability."""
-    peak = logits.max(-1)
-    below = logits - peak[..., None]
-    weights = jnp.exp(below)
+    # Without the barriers, a CPU fuses each sum with all before it, and runs 20 times slower.
+    peak = lax.optimization_barrier(logits.max(-1))
+    weights = lax.optimization_barrier(jnp.exp(logits - peak[..., None]))
     total = weights.sum(-1)
-    entropy = jnp.log(total) - (weights * below).sum(-1) / total
+    entropy = jnp.log(total) + peak - inner(weights, logits) / total
     return peak + jnp.log(total), jnp.stack([entropy, -jnp.log(total)], axis=-1)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from flowjax.data.batching import Batch, Tokens, round_up
+from flowjax.data.batching import Batch, Tokens, half_steps, round_up
 from flowjax.data.prompts import Role
 from flowjax.evidence.channels import Evidence, Gatherer, confidence, copying, role_marks, spread
 from flowjax.flow.frames import Frames
@@ -91,7 +91,7 @@ def watch(batch: Batch, watched: Sequence[Tokens], packed: bool) -> tuple[Lanes,
 
 def own_size(positions: int) -> int:
     """The positions in a lane that holds one answer."""
-    return round_up(positions, 8)
+    return half_steps(positions, 8, 32)
 
 
 def _confidence(

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from flowjax.flow.norms import BoundaryNorms
-from flowjax.flow.numerics import exact_einsum
+from flowjax.flow.numerics import exact_einsum, inner
 
 Wide = Float[Array, "*lead dim"]
 
@@ -59,7 +59,7 @@ def reduce_path(
     scaled = norms.gains[boundary][:, None] * frame
     return Path(
         jnp.stack([exact_einsum("...d,dk->...k", part, scaled) for part in parts]),
-        jnp.stack([jnp.mean(parts[i] * parts[j], -1) for i in range(3) for j in range(i, 3)]),
+        jnp.stack([inner(parts[i], parts[j]) for i in range(3) for j in range(i, 3)]) / len(frame),
     )
 
 

@@ -49,7 +49,7 @@ def fit_frames(
         inside = lax.dynamic_slice_in_dim(tokens, start, windows.length)
         pairs, valid = _sample_pairs(inside, mask, settings, start)
         top, rival = unembedding[pairs].astype(jnp.float32)
-        return fit_subspace(top - rival, settings.rank, valid)
+        return fit_subspace(top - rival, settings.rank, valid, settings.scope == "calibrated")
 
     bases = lax.map(fit_window, jnp.asarray(windows.starts))
     if settings.centre != "stored":

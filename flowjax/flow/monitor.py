@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from flowjax.flow.contributions import Path, reduce_path
 from flowjax.flow.frames import Frames
 from flowjax.flow.norms import BoundaryNorms
-from flowjax.flow.numerics import EPSILON, exact_einsum, length, root
+from flowjax.flow.numerics import EPSILON, exact_einsum, inner, root
 from flowjax.flow.settings import FlowSettings
 from flowjax.flow.transport import outside
 from flowjax.flow.windows import depth_windows
@@ -69,7 +69,7 @@ def anchored_drift(
     coordinates = _project(z, source)
     gram = exact_einsum("di,dj->ij", missed, missed)
     squared = jnp.sum(inside**2 + coordinates * _project(coordinates, gram), -1)
-    return root(squared) / (length(z) + EPSILON)
+    return root(squared) / (root(inner(z, z)) + EPSILON)
 
 
 def _project(vectors: Wide, frame: Float[Array, "dim rank"]) -> Float[Array, "*lead rank"]:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from flowjax.flow.numerics import inner
 from flowjax.flow.settings import FlowSettings
 
 
@@ -37,4 +38,4 @@ class BoundaryNorms:
     def centred(self, boundary: int, h: Float[Array, "*lead dim"]) -> Float[Array, "*lead dim"]:
         """The bias-centred state `z_b`."""
         h = self.remove_mean(h)
-        return h * self.inverse_scale(jnp.mean(h * h, -1, keepdims=True)) * self.gains[boundary]
+        return h * self.inverse_scale(inner(h, h)[..., None] / h.shape[-1]) * self.gains[boundary]

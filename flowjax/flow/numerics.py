@@ -13,6 +13,24 @@ def exact_einsum(subscripts: str, *operands: Array) -> Array:
     return jnp.einsum(subscripts, *operands, precision=lax.Precision.HIGHEST)
 
 
+def contract(subscripts: str, activations: Array, weights: Array) -> Array:
+    """An einsum in the weights' dtype that accumulates and returns float32."""
+    # Accelerators round float32 operands unless told not to.
+    precision = lax.Precision.HIGHEST if weights.dtype == jnp.float32 else None
+    return jnp.einsum(
+        subscripts,
+        activations.astype(weights.dtype),
+        weights,
+        precision=precision,
+        preferred_element_type=jnp.float32,
+    )
+
+
+def inner(a: Float[Array, "*lead dim"], b: Float[Array, "*lead dim"]) -> Float[Array, " *lead"]:
+    """Of wide vectors. As a product and a sum, a CPU takes 15 times as long over a lone lane."""
+    return exact_einsum("...d,...d->...", a, b)
+
+
 def root(squared: Float[Array, " *shape"]) -> Float[Array, " *shape"]:
     """The square root, with a gradient of 0 at 0 where `jnp.sqrt` has none."""
     return jnp.where(squared <= 0, 0, jnp.sqrt(jnp.where(squared <= 0, 1, squared)))

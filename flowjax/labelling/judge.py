@@ -77,6 +77,10 @@ class Judge:
         if address.username or address.password or address.query:
             raise ConfigError(f"Keep credentials out of the judge's URL; set {self.api_key_env}.")
 
+    def identity(self) -> list[Any]:
+        """All that its verdicts depend on."""
+        return [self.base_url, self.request(Request("general"), "", [])]
+
     def request(self, asked: Request, answer: str, golds: list[str]) -> dict[str, Any]:
         """The body to send. As JSON, users' text cannot pass for part of the prompt."""
         material = {

@@ -8,7 +8,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from flowjax.models.architecture import AttentionPattern
-from flowjax.models.layers import contract, soft_cap
+from flowjax.flow.numerics import contract
+from flowjax.models.layers import soft_cap
 from flowjax.models.layout import Places, visible
 
 Queries = Float[Array, "batch kv_head group query width"]
@@ -35,14 +36,18 @@ def blocked_attention(
     `marks` are mixed like further columns of `v`, which gives the attention on marked keys.
     """
     count = q.shape[-2]
-    values = [v] if marks is None else [v, marks_as_values(marks, v)]
     if count <= tile:
         scores = _scores(q, k, visible(queries, keys, pattern.window), pattern)
         weights = jnp.exp(scores - lax.stop_gradient(scores.max(-1, keepdims=True)))
-        mixed = jnp.concatenate([_mix(weights, part) for part in values], axis=-1)
+        mixed = _mix(weights, v)
+        if marks is not None:  # apart, since joining them to `v` would copy a whole cache
+            shares = contract("bhgqk,bkm->bhgqm", weights, marks.astype(v.dtype))
+            mixed = jnp.concatenate([mixed, shares], axis=-1)
         return mixed / weights.sum(-1, keepdims=True)
 
-    q, k, v = (_tiles(array, tile, axis=-2) for array in (q, k, jnp.concatenate(values, axis=-1)))
+    if marks is not None:
+        v = jnp.concatenate([v, marks_as_values(marks, v)], axis=-1)
+    q, k, v = (_tiles(array, tile, axis=-2) for array in (q, k, v))
     queries, keys = (Places(*(_tiles(part, tile, -1) for part in side)) for side in (queries, keys))
 
     def attend_tile(inputs: tuple[Queries, Places, Bool[Array, " tile"]]) -> Queries:

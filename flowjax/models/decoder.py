@@ -7,15 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from flowjax.errors import ModelError
 from flowjax.flow.norms import BoundaryNorms
+from flowjax.flow.numerics import contract
 from flowjax.models.architecture import Architecture
 from flowjax.models.attention import Marks
 from flowjax.models.blocks import Block, KeysValues, Shares, Stream
 from flowjax.models.kernels import Target
-from flowjax.models.layers import Fill, Norm, Weight, contract, project, soft_cap
+from flowjax.models.layers import Fill, Norm, Weight, project, soft_cap
 from flowjax.models.layout import Layout
 from flowjax.models.sharding import row_wise
 
@@ -104,8 +106,10 @@ class Decoder(nnx.Module):
         marks: Marks | None = None,
     ) -> Pass:
         """Run the blocks. With a `cache`, tokens are written at their positions and read it."""
+        # Tied to the ids, so that a CPU does not convert the whole table ahead of a decode loop.
+        embedding, ids = lax.optimization_barrier((self.embedding[...], ids))
         # An index out of range gives NaN here, not the nearest row.
-        h = jnp.take(self.embedding[...], ids, axis=0).astype(jnp.float32)
+        h = jnp.take(embedding, ids, axis=0).astype(jnp.float32)
         # Gemma was trained with this scale rounded to the weights' dtype.
         h *= float(np.asarray(self.arch.embedding_scale, self.embedding.dtype))
         if self.positions is not None:
@@ -115,6 +119,8 @@ class Decoder(nnx.Module):
             rope: None if rope is None else rope.table(layout.positions, layout.lengths)
             for rope in dict.fromkeys(pattern.rope for pattern in self.arch.patterns)
         }
+        # Otherwise XLA takes the sines again inside every block.
+        tables = dict(zip(tables, lax.optimization_barrier(list(tables.values())), strict=True))
         observed, written, shares = [], [], []
         for index, block in enumerate(self.blocks):
             table, past = tables[block.attention.pattern.rope], cache[index] if cache else None

@@ -26,7 +26,7 @@ class Target:
 
     mesh: Mesh | None = None
     fused: fused_attention.Kernel | None = None
-    tile: int = 128
+    tile: int = 64
     on_cpu: bool = True
 
 

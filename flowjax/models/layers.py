@@ -10,6 +10,7 @@ from flax import nnx
 from jax import lax
 from jaxtyping import Array, Float
 
+from flowjax.flow.numerics import contract, inner
 from flowjax.models.architecture import Architecture
 
 _FEW_ROWS = 64
@@ -28,19 +29,6 @@ class Weight:
 
 
 Fill = Callable[[Weight], Any]
-
-
-def contract(subscripts: str, activations: Array, weights: Array) -> Array:
-    """An einsum in the weights' dtype that accumulates and returns float32."""
-    # Accelerators round float32 operands unless told not to.
-    precision = lax.Precision.HIGHEST if weights.dtype == jnp.float32 else None
-    return jnp.einsum(
-        subscripts,
-        activations.astype(weights.dtype),
-        weights,
-        precision=precision,
-        preferred_element_type=jnp.float32,
-    )
 
 
 def project(
@@ -104,5 +92,5 @@ class Norm(nnx.Module):
     def __call__(self, x: Float[Array, "*lead width"]) -> Float[Array, "*lead width"]:
         if self.kind == "layer":
             x = x - x.mean(-1, keepdims=True)
-        x = x * lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + self.eps) * self.gain
+        x = x * lax.rsqrt(inner(x, x)[..., None] / x.shape[-1] + self.eps) * self.gain
         return x if self.bias is None else x + self.bias[...]

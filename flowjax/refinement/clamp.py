@@ -125,7 +125,9 @@ def refine(
     tokens = jnp.asarray(tokens, jnp.int32)
     sites = jnp.asarray(blocks, jnp.int32).reshape(len(tokens), -1)
     run = partial(_refine, sampling=sampling, settings=settings)
-    return row_wise(run, first.tokens)(model, first, tokens, sites, jnp.asarray(stop_ids, jnp.int32))
+    return row_wise(run, first.tokens)(
+        model, first, tokens, sites, jnp.asarray(stop_ids, jnp.int32)
+    )
 
 
 @partial(jax.jit, static_argnames=("sampling", "settings"))
@@ -141,7 +143,9 @@ def _refine(
     rows = first.state.rows
     starts = rows.lengths - first.lengths
     state = rollback(first.state, jnp.where(tokens < 0, rows.lengths, starts + tokens))
-    clamp = calibrate_clamp(model, state, jnp.where(tokens[:, None] < 0, NO_BLOCK, blocks), settings)
+    clamp = calibrate_clamp(
+        model, state, jnp.where(tokens[:, None] < 0, NO_BLOCK, blocks), settings
+    )
     state = DecodeState(state.rows._replace(keys=rows.keys + 1), state.cache, (clamp,))
     state = resume(model, state, stop_ids, sampling, (Clamping(),))
     return generation(state._replace(notes=()), starts, first.tokens.shape[1])

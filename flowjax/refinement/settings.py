@@ -23,8 +23,8 @@ class ClampSettings:
 @dataclass(frozen=True)
 class RepairSettings:
     strategy: Strategy = "verified"
-    start_rivals: int = 4
-    culprit_rivals: int = 2
+    start_rivals: int = 3
+    culprit_rivals: int = 1
     sites: int = 1
     rounds: int = 1
     token_budget: int | None = None

@@ -65,7 +65,10 @@ class CausalNetwork(nnx.Module):
         self.blocks, self.dropout, width = blocks, settings.dropout, settings.embedding_width
         # Readouts start at zero, so that no noise has to be unlearned from few rows.
         self.readouts = nnx.Dict(
-            {name: nnx.Param(jnp.zeros((*shape, width), jnp.float32)) for name, shape in shapes.items()}
+            {
+                name: nnx.Param(jnp.zeros((*shape, width), jnp.float32))
+                for name, shape in shapes.items()
+            }
         )
         self.gru = Gru(width, settings.gru_width, rngs)
         self.token_head = linear(settings.gru_width + width, 1, rngs)
@@ -88,7 +91,8 @@ class CausalNetwork(nnx.Module):
         embedded = _dropout(jnp.asarray(embedded), self.dropout, key)
 
         width = len(self.gru.initial)
-        state, total, peak, count = jnp.split(memory[:, None], [width, -2, -1], axis=-1)
+        edges = [width, self.memory_width - 2, self.memory_width - 1]
+        state, total, peak, count = jnp.split(memory[:, None], edges, axis=-1)
         states = self.gru(embedded.swapaxes(0, 1), mask.T, state[:, 0]).swapaxes(0, 1)
 
         def token_logits(after: Array, embedded: Array) -> Array:
@@ -126,7 +130,9 @@ class CausalNetwork(nnx.Module):
             pulls = exact_einsum("rpe,bfe->rpbf", slopes, weights[name])
             owners = state_blocks(self.blocks) if name == "states" else range(self.blocks)
             shares += exact_einsum(
-                "rpb,bc->rpc", (pulls * inputs[name]).sum(-1), jnp.eye(self.blocks)[np.array(owners)]
+                "rpb,bc->rpc",
+                (pulls * inputs[name]).sum(-1),
+                jnp.eye(self.blocks)[np.array(owners)],
             )
         return shares
 

@@ -34,7 +34,11 @@ class Scored(NamedTuple):
 def score_answers(validator: Validator, answers: Sequence[Evidence], mesh: Mesh) -> list[Scored]:
     results = in_batches(_logits, validator, answers, mesh)
     return [
-        Scored(float(logits.answer), _by_token(logits.events.T[:size], validator), float(logits.novelty))
+        Scored(
+            float(logits.answer),
+            _by_token(logits.events.T[:size], validator),
+            float(logits.novelty),
+        )
         for logits, size in zip(results, map(positions_in, answers), strict=True)
     ]
 
@@ -79,7 +83,8 @@ def pad_answers(
 ) -> tuple[Evidence, Bool[np.ndarray, "row position"]]:
     first, mask = answers[0], np.zeros((rows, width), bool)
     padded = {
-        name: np.zeros((rows, width, *first[name].shape[1:]), first[name].dtype) for name in channels
+        name: np.zeros((rows, width, *first[name].shape[1:]), first[name].dtype)
+        for name in channels
     }
     for row, answer in enumerate(answers):
         mask[row, : positions_in(answer)] = True

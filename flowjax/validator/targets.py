@@ -81,5 +81,7 @@ class Batcher:
                 position_weights[row, first : len(marks)] = weights[first:]
             elif self._network.causal:
                 peak_weights[row] = answer_weights[row] / 2
-        targets = Targets._make((answers, answer_weights, peak_weights, positions, position_weights))
+        targets = Targets._make(
+            (answers, answer_weights, peak_weights, positions, position_weights)
+        )
         return *pad_answers([s.evidence for s in samples], self._channels, rows, width), targets

@@ -78,11 +78,29 @@ def update_step(learner: Learner, gradient: Any, settings: TrainingSettings) -> 
     return Learner(validator, average, state, learner.steps + 1)
 
 
-def new_learner(validator: Validator, settings: TrainingSettings) -> tuple[Learner, Any]:
-    """With a gradient of zero."""
-    parameters = _split(validator)[1]
-    learner = Learner(validator, validator, _optimiser(settings).init(parameters), jnp.int32(0))
-    return learner, jax.tree.map(jnp.zeros_like, parameters)
+def new_learner(validator: Validator, settings: TrainingSettings, mesh: Mesh) -> Learner:
+    moments = _optimiser(settings).init(_split(validator)[1])
+    return replicate(Learner(validator, validator, moments, jnp.int32(0)), mesh)
+
+
+def train_epoch(
+    learner: Learner,
+    samples: Sequence[Sample],
+    batcher: Batcher,
+    settings: TrainingSettings,
+    mesh: Mesh,
+    epoch: int,
+) -> Learner:
+    random = np.random.default_rng([settings.seed, epoch])
+    blank = jax.tree.map(lambda part: np.zeros(part.shape, part.dtype), _split(learner.validator)[1])
+    zero = replicate(blank, mesh)
+    for step in chunks(random.permutation(len(samples)), settings.batch_rows):
+        gradient = zero
+        for part in batcher.parts([samples[index] for index in step], mesh.shape["data"]):
+            seed = random.integers(2**31, dtype=np.int32)
+            gradient = gradient_step(learner.validator, *shard_rows(part, mesh), seed, gradient)
+        learner = update_step(learner, gradient, settings)
+    return learner
 
 
 def fit_validator(
@@ -98,21 +116,15 @@ def fit_validator(
 
     Each epoch is saved to the file `checkpoint`, and a fit goes on from what it finds there.
     """
-    learner, zero = new_learner(_untrained(train, network, settings.seed), settings)
+    learner = new_learner(_untrained(train, network, settings.seed), settings, mesh)
     best, ranks = learner.average, []
     if checkpoint and checkpoint.is_file():
-        (learner, best), ranks = _restore(checkpoint, (learner, best))
-    learner, zero = replicate((learner, zero), mesh)
+        restored, ranks = _restore(checkpoint, (learner, best))
+        learner, best = replicate(restored, mesh)
     batcher = Batcher(train, learner.validator.channels, network, settings)
 
     while len(ranks) < settings.epochs and not _out_of_patience(ranks, len(train), settings):
-        random = np.random.default_rng([settings.seed, len(ranks)])
-        for step in chunks(random.permutation(len(train)), settings.batch_rows):
-            gradient = zero
-            for part in batcher.parts([train[index] for index in step], mesh.shape["data"]):
-                seed = random.integers(2**31, dtype=np.int32)
-                gradient = gradient_step(learner.validator, *shard_rows(part, mesh), seed, gradient)
-            learner = update_step(learner, gradient, settings)
+        learner = train_epoch(learner, train, batcher, settings, mesh, len(ranks))
         ranks.append(_validate(learner.average, validation, mesh))
         if _best_epoch(ranks) == len(ranks):
             best = learner.average

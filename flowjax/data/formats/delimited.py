@@ -27,7 +27,12 @@ def find_header(path: Path, known: Collection[str]) -> Header | None:
     with path.open(encoding="utf-8-sig", newline="") as file:
         lines = list(islice(iter(lambda: file.readline(1 << 16), ""), _HEADER_LINES))
     options = [
-        Header(number, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []), f"{delimiter} " in line)
+        Header(
+            number,
+            delimiter,
+            next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []),
+            f"{delimiter} " in line,
+        )
         for number, line in enumerate(lines)
         if not line.lstrip().startswith(("{", "["))
         for delimiter in _DELIMITERS

@@ -35,7 +35,9 @@ def json_records(path: Path) -> Iterator[Row]:
 def _document(file: IO[str], start: str, path: Path) -> list[Row] | None:
     """The rows of one JSON document, of which single lines would be fragments."""
     first_line = start.partition("\n")[0].strip()
-    if not (first_line == "{" or first_line.startswith("[") or re.fullmatch(r'\{".*[\[{]', first_line)):
+    if not (
+        first_line == "{" or first_line.startswith("[") or re.fullmatch(r'\{".*[\[{]', first_line)
+    ):
         return None
     try:
         document = json.load(file, strict=False)
