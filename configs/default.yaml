@@ -15,20 +15,20 @@ flow:
   seed: 0
 validator:
   network: causal
-  inputs: standardised
-  evidence: reading
-  pooling: max
-  mlp_width: 16
+  channels: [signatures, coordinates, attention, states, confidence, copying]
   embedding_width: 16
   gru_width: 32
   dropout: 0.1
+  mlp_width: 256 # flat network only
+  pooling: max # flat network only
 training:
   learning_rate: 3.0e-3
   weight_decay: 1.0e-2
   clip_norm: 1.0
   batch_rows: 32
   epochs: 100
-  patience: 8
+  patience: 3
+  averaging: 0.0
   use_spans: true
   test_share: 0.2
   validation_share: 0.2

@@ -14,8 +14,7 @@ flow:
   quadrature_nodes: 3
 validator:
   network: flat
-  inputs: layer_norm
-  evidence: deciding
+  channels: [signatures]
   pooling: max
   mlp_width: 256
   embedding_width: 128
@@ -28,6 +27,7 @@ training:
   batch_rows: 64
   epochs: 300
   patience: null
+  averaging: 0.0
   use_spans: false
   test_share: 0.2
   validation_share: 0.2 # of the training prompts, so that the epoch is not chosen on test rows

@@ -123,4 +123,5 @@ def _warnings(found: dict[str, Any]) -> Iterator[str]:
         if "auroc" in part and part["auroc_lead"]["value"] < 0:
             best = part["best_baseline"]
             theirs, ours = (part["auroc"][scorer]["value"] for scorer in (best, "detector"))
-            yield f"The {best} baseline beats the detector on {name}: AUROC {theirs:.3f} to {ours:.3f}."
+            scores = f"AUROC {theirs:.3f} to {ours:.3f}"
+            yield f"The {best} baseline beats the detector on {name}: {scores}."

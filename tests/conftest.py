@@ -1,9 +1,15 @@
 import os
+import tempfile
 
 # Before JAX starts. Tests that need several devices set up processes of their own.
 os.environ["JAX_PLATFORMS"] = "cpu"
 # The models are tiny, so nearly all of the time would go to optimising their code.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+# One cache for this run's workers and child processes, in place of the user's own.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _COMPILED = tempfile.TemporaryDirectory(prefix="flowjax-tests-", ignore_cleanup_errors=True)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ.get("FLOWJAX_TEST_CACHE", _COMPILED.name)
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 import pytest

@@ -101,7 +101,7 @@ def test_audit_uses_stored_ids_only_while_they_are_this_models_and_this_answers(
         stored | {"answer_ids": ids[1:]},
         stored | {"answer_ids": [10**9]},
     ]
-    [readings] = detector.extractor.read(rows)
+    readings = list(detector.extractor.read(rows))
     assert len(readings[0].offsets) == 6 and len(readings[1].offsets) < 5
     found = scores(detector.audit(rows))
     np.testing.assert_allclose(found[2:], found[1], atol=1e-6)

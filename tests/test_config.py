@@ -1,9 +1,8 @@
-from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 
-from flowjax import load_config
+from flowjax import ValidatorSettings, load_config, load_experiment
 from flowjax.errors import ConfigError
 
 CONFIGS = Path(__file__).parents[1] / "configs"
@@ -19,24 +18,21 @@ def test_the_papers_preset_is_the_papers_method():
         "normalised",
     )
     assert (flow.window_length, flow.window_stride, flow.competitors, flow.rank) == (8, 4, 8, 8)
-    assert list(asdict(validator).values()) == [
-        "flat",
-        "layer_norm",
-        "deciding",
-        "max",
-        256,
-        128,
-        256,
-        0.1,
-    ]
+    assert validator == ValidatorSettings("flat", ("signatures",), 128, 256, 0.1, 256, "max")
     assert (training.learning_rate, training.weight_decay, training.clip_norm) == (3e-5, 1e-2, 1)
     assert (training.batch_rows, training.epochs, training.use_spans) == (64, 300, False)
 
 
-def test_the_default_has_calibrated_frames_and_standardised_features():
-    config = load_config(CONFIGS / "default.yaml")
-    assert config == load_config()
-    assert (config.flow.scope, config.validator.inputs) == ("calibrated", "standardised")
+def test_the_default_file_holds_the_defaults():
+    assert load_config(CONFIGS / "default.yaml") == load_config()
+
+
+def test_every_task_and_model_of_the_paper_has_an_experiment():
+    paper = [load_experiment(path) for path in CONFIGS.glob("paper/*.yaml")]
+    assert len({(each.model, each.data) for each in paper}) == 20
+    assert {each.detector_config() for each in paper} == {load_config(CONFIGS / "paper.yaml")}
+    small = [load_experiment(path) for path in CONFIGS.glob("small/*.yaml")]
+    assert len({each.out for each in paper + small}) == 24
 
 
 def test_yaml_as_people_type_it(tmp_path):

@@ -10,6 +10,7 @@ from flowjax import Detector
 from flowjax.data.rows import read_request
 from flowjax.errors import DataError, DetectorError
 from flowjax.validator import storage
+from flowjax.validator.calibration import Calibration, Curve
 from tests.support.checkpoints import TINY_CONFIGS, save_tiny_model
 from tests.support.compilation import compiled_programs
 from tests.support.rows import PLANTED, mixed_rows, planted_rows, scores
@@ -26,8 +27,8 @@ def test_a_planted_falsehood_is_flagged_and_located(detector):
         values = np.frombuffer(base64.b64decode(grid["values"]), np.uint8).reshape(
             -1, grid["blocks"]
         )
-        assert values[row["culprit"]["token"], row["culprit"]["block"]] == round(255 * row["score"])
-        assert max(span["score"] for span in row["flagged_spans"]) == pytest.approx(row["score"])
+        assert values[row["culprit"]["token"], row["culprit"]["block"]] == values.max()
+        assert round(255 * max(span["score"] for span in row["flagged_spans"])) == values.max()
 
 
 def test_scores_do_not_move_with_batch_size_order_or_padding(detector, detector_path):
@@ -80,12 +81,12 @@ def test_a_row_is_scored_whole_up_to_the_limit_and_never_cut(detector, model):
     room = 512 - len(model.encode_prompt(read_request({"question": "q"}), "chat"))
     rows = [{"question": "q", "answer": "x" * size} for size in (room - 1, room, room + 1, 1024)]
     assert [row["status"] for row in detector.audit(rows)] == ["ok", "ok", "too_long", "too_long"]
-    [[reading]] = detector.extractor.read(rows[1:2])
+    [reading] = detector.extractor.read(rows[1:2])
     assert reading.signatures.shape == (3, room + 1, 10) and reading.signatures[:, -1].any()
 
 
 def test_spans_are_exact_slices_of_the_answer(detector):
-    detector.threshold = 0.0
+    detector.calibration = Calibration(Curve(threshold=0.0), tokens=Curve(threshold=0.0))
     answers = [
         "blue blue blue",
         "🙂 and 👩‍👩‍👧",
@@ -132,7 +133,7 @@ def test_a_saved_detector_gives_the_same_verdicts(detector, model, tmp_path):
 @pytest.mark.parametrize("failing", ["arrays", "manifest"])
 def test_a_failed_save_leaves_the_old_detector_whole(detector, tmp_path, monkeypatch, failing):
     detector.save(tmp_path)
-    old, detector.threshold = detector.threshold, 0.123
+    old, detector.calibration = detector.calibration, Calibration()
 
     def full_disk(*_):
         raise OSError("No space left on device")
@@ -142,9 +143,9 @@ def test_a_failed_save_leaves_the_old_detector_whole(detector, tmp_path, monkeyp
             *((storage, "save_arrays") if failing == "arrays" else ("os.fsync",)), full_disk
         )
         detector.save(tmp_path)
-    assert Detector.load(tmp_path).threshold == old
+    assert Detector.load(tmp_path).calibration == old
     detector.save(tmp_path)
-    assert Detector.load(tmp_path).threshold == 0.123
+    assert Detector.load(tmp_path).calibration == Calibration()
 
 
 def test_saving_never_touches_an_unrelated_folder(detector, tmp_path):

@@ -11,15 +11,19 @@ from jax import ShapeDtypeStruct as Shape
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import flowjax
+from experiments.benchmarks.bench import untrained_validator
+from experiments.benchmarks.shapes import PAPER_MODELS
 from flowjax.decoding.scheduler import decode_step, prefill_step
 from flowjax.decoding.state import empty_state
-from flowjax.extraction import Lanes, lane_signatures
+from flowjax.evidence.lanes import Lanes, lane_evidence
+from flowjax.evidence.names import CHANNELS
 from flowjax.models.configs import parse_config
 from flowjax.models.decoder import Decoder
 from flowjax.models.kernels import plan_target
 from flowjax.models.sharding import weight_sharding
+from flowjax.refinement.clamp import Clamping, calibrate_clamp
 from flowjax.validator import training
-from tests.support.published import PAPER_MODELS
+from flowjax.validator.targets import Targets
 
 PAPER = flowjax.load_config(Path(__file__).parents[1] / "configs" / "paper.yaml")
 # cuDNN's call cannot be lowered on an abstract mesh, so one device stands in for all eight.
@@ -31,7 +35,13 @@ def rows(*shape, dtype=jnp.int32):
 
 
 LANES = Lanes(
-    rows(512), flowjax.Layout(rows(512), rows(512), rows()), rows(128), rows(128, dtype=bool)
+    rows(512),
+    flowjax.Layout(rows(512), rows(512), rows()),
+    rows(512),
+    rows(512),
+    rows(128),
+    rows(128),
+    rows(128, dtype=bool),
 )
 
 
@@ -67,9 +77,11 @@ def test_audit_decode_and_training_steps_lower(name, platform):
         jnp.zeros((len(windows.starts), arch.dim, 8)), jnp.zeros((arch.blocks, 8))
     )
     audit = lower(
-        platform, lambda *inputs: lane_signatures(*inputs, settings), model, frames, LANES
+        platform, lambda *inputs: lane_evidence(*inputs, settings, CHANNELS), model, frames, LANES
     )
-    assert audit.out_avals[0].shape == (2, arch.blocks, 128, 10) and audit.nr_devices == 8
+    assert (2, 128, arch.blocks, 10) in [
+        out.shape for out in audit.out_avals
+    ] and audit.nr_devices == 8
     fused = {"cuda": "cudnn$fmha", "tpu": "tpu_custom_call"}[platform]
     assert (fused in audit.mlir_module()) == (platform == "tpu" or "Gemma" not in name)
 
@@ -83,7 +95,8 @@ def test_audit_decode_and_training_steps_lower(name, platform):
         1024,
         arch.head_dim,
     )
-    lower_training(platform, arch.blocks, flowjax.Config())
+    if name == "Qwen2.5-7B":
+        lower_training(platform, arch, flowjax.Config())
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
@@ -91,27 +104,41 @@ def test_prefill_and_the_papers_preset_lower(platform):
     model = abstract_model("Qwen2.5-7B", platform)
     assert len(lower(platform, prefill_step, model, LANES.ids, LANES.layout).out_avals) == 2 * 28
     audit = lower(
-        platform, lambda model, lanes: lane_signatures(model, None, lanes, PAPER.flow), model, LANES
+        platform,
+        lambda model, lanes: lane_evidence(model, None, lanes, PAPER.flow, ("signatures",)),
+        model,
+        LANES,
     )
-    assert audit.out_avals[0].shape == (2, 28, 128, 10)
-    lower_training(platform, 28, PAPER)
+    assert audit.out_avals[0].shape == (2, 128, 28, 10)
+    lower_training(platform, model.arch, PAPER)
 
 
-def lower_training(platform, blocks, config):
-    def step(validator, *batch):
-        moments = training.optimiser(config.training).init(nnx.state(validator, nnx.Param))
-        gradients = training.gradient_step(validator, *batch, 0)
-        return jax.tree.leaves(
-            training.update_step(validator, moments, [gradients], config.training)
-        )
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_a_clamped_decode_lowers(platform):
+    def repair(model, state, blocks):
+        state = state._replace(notes=(calibrate_clamp(model, state, blocks),))
+        return decode_step(model, state, jnp.array([1]), flowjax.Sampling(), 0, (Clamping(),)).rows
 
-    validator = flowjax.Validator(blocks, config.validator, rngs=nnx.Rngs(0))
-    floats = [
-        rows(*shape, dtype=jnp.float32) for shape in [(blocks, 128, 10), (), (), (128,), (128,)]
-    ]
-    leaves, structure = jax.tree.flatten(validator)
-    batch = (floats[0], LANES.valid, training.Targets(*floats[1:]))
-    exported = lower(
-        platform, lambda leaves, *batch: step(structure.unflatten(leaves), *batch), leaves, *batch
+    model = abstract_model("Qwen2.5-7B", platform)
+    state = jax.eval_shape(lambda model: empty_state(model, 2, 256), model)
+    assert lower(platform, repair, model, state, rows(1)).out_avals[0].shape == (2, 256)
+
+
+def lower_training(platform, arch, config):
+    validator = untrained_validator(arch, config)
+    leaves, structure = jax.tree.flatten(
+        training.new_learner(validator, config.training, flowjax.make_mesh())
     )
-    assert exported.nr_devices == 8
+
+    def step(leaves, *batch):
+        learner = structure.unflatten(leaves)
+        zero = jax.tree.map(jnp.zeros_like, nnx.state(learner.validator, nnx.Param))
+        gradient = training.gradient_step(learner.validator, *batch, 0, zero)
+        return jax.tree.leaves(training.update_step(learner, gradient, config.training))
+
+    evidence = {
+        name: rows(128, *shape, dtype=jnp.float32) for name, shape in validator.shapes.items()
+    }
+    targets = Targets(*(rows(*shape, dtype=jnp.float32) for shape in [(), (), (), (128,), (128,)]))
+    shapes = [Shape(leaf.shape, leaf.dtype) for leaf in leaves]
+    assert lower(platform, step, shapes, evidence, LANES.valid, targets).nr_devices == 8

@@ -36,7 +36,9 @@ def test_four_devices_agree_with_one(tiny, one_device, mesh, shape):
     found = json.loads(finished.stdout)
     assert found["mesh"] == shape and found["shard_share"] == 1 / shape[1]
     assert found["answers"] == one_device["answers"]
-    assert_same_verdicts(found["audit"], one_device["audit"])
+    for part in ("audit", "checked", "clamped"):
+        assert_same_verdicts(found[part], one_device[part])
+        assert [row["answer"] for row in found[part]] == [row["answer"] for row in one_device[part]]
 
 
 def test_the_pure_functions_follow_a_callers_own_sharding(tiny):

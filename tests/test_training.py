@@ -8,6 +8,7 @@ import flowjax
 from flowjax import SignatureStore
 from flowjax.data.examples import labelled_examples
 from flowjax.errors import ConfigError, DataError, DetectorError
+from flowjax.validator.calibration import Calibration, Curve
 from flowjax.validator.storage import validator_arrays
 from tests.support.rows import QUICK, planted_rows, scores
 
@@ -16,7 +17,7 @@ PAPER = Path(__file__).parents[1] / "configs" / "paper.yaml"
 
 def assert_same_fit(a, b):
     assert (
-        a.threshold == b.threshold
+        a.calibration == b.calibration
         and a.card["epoch"] == b.card["epoch"]
         and a.recipe.matches(b.recipe)
     )
@@ -27,7 +28,14 @@ def test_the_card_has_held_out_figures_beside_baselines(detector):
     card = detector.card
     assert [split["sources"] for split in card["splits"].values()] == [26, 6, 8]
     assert card["test"]["auroc"]["detector"]["value"] > 0.9
-    assert card["test"]["auroc"].keys() == {"detector", "length", "word_overlap"}
+    assert card["test"]["auroc"].keys() == {
+        "detector",
+        "length",
+        "word_overlap",
+        "log_probability",
+        "prompt_probe",
+        "hidden_state_probe",
+    }
     assert card["validation_auroc_by_epoch"][card["epoch"] - 1] == max(
         card["validation_auroc_by_epoch"]
     )
@@ -78,8 +86,13 @@ def test_the_papers_preset_trains_saves_and_audits(tiny, tmp_path):
     rows = planted_rows(24)
     trained = flowjax.train(rows, model=tiny("gpt2"), config=config, out=tmp_path, dtype="float32")
     loaded = flowjax.Detector.load(tmp_path, dtype="float32")
-    assert loaded.recipe.frames is None and loaded.threshold == 0.5
+    assert loaded.recipe.frames is None and loaded.calibration.pooled == (1, 0, 0.5)
     np.testing.assert_array_equal(scores(loaded.audit(rows[:3])), scores(trained.audit(rows[:3])))
+    with pytest.raises(ConfigError, match="cannot run during decoding"):
+        loaded.generate(rows[:1])
+    loaded.calibration = Calibration(Curve(threshold=0.0))
+    [refined] = loaded.refine(rows[:1], strategy="paper", max_new_tokens=8)
+    assert refined["repair"]["candidates"] == 1
 
 
 @pytest.mark.parametrize(

@@ -60,9 +60,14 @@ def random_extractor(fields: dict[str, Any], dtype: str, device: jax.Device) -> 
             return jax.device_put(values.astype(dtype), jax.NamedSharding(mesh, jax.P()))
 
     choose = partial(plan_target, "cpu") if device.platform == "cpu" else local_target
-    decoder, settings = Decoder(arch, fill, choose(arch, jnp.dtype(dtype), mesh)), flowjax.FlowSettings()
+    decoder, settings = (
+        Decoder(arch, fill, choose(arch, jnp.dtype(dtype), mesh)),
+        flowjax.FlowSettings(),
+    )
     windows = len(flowjax.depth_windows(arch.blocks, settings).starts)
-    bases = np.linalg.qr(np.random.default_rng(0).normal(size=(windows, arch.dim, settings.rank)))[0]
+    bases = np.linalg.qr(np.random.default_rng(0).normal(size=(windows, arch.dim, settings.rank)))[
+        0
+    ]
     frames = flowjax.Frames(np.float32(bases), np.zeros((arch.blocks, settings.rank), np.float32))
     model = SimpleNamespace(decoder=decoder, arch=arch, mesh=mesh, batch_size=None)
     return Extractor(model, "plain", settings, replicate(frames, mesh))
@@ -72,7 +77,9 @@ def random_rows(count: int, vocab: int) -> list[Encoded]:
     prompt = ROW_TOKENS - ANSWER_TOKENS
     roles = np.where(np.arange(ROW_TOKENS) < prompt, Role.CONTEXT, Role.ANSWER)
     rows = np.random.default_rng(0).integers(vocab, size=(count, ROW_TOKENS), dtype=np.int32)
-    return [Encoded(row, roles, np.arange(prompt - 1, ROW_TOKENS), np.zeros((0, 2))) for row in rows]
+    return [
+        Encoded(row, roles, np.arange(prompt - 1, ROW_TOKENS), np.zeros((0, 2))) for row in rows
+    ]
 
 
 def evidence(extractor: Extractor, items: list[Encoded]) -> list[Any]:

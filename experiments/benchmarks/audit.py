@@ -33,7 +33,10 @@ def compare(bench: Bench, detector: flowjax.Detector, workload: str, rows: list[
     items = [extractor.encode(row) for row in rows]
     ids = [item.tokens.tolist() for item in items]
     size, packed = best_batch_size(bench.peer, ids), extractor.settings.positionwise
-    rivals = {"audit": partial(detector.audit, rows), "peer": partial(bench.peer.forward, ids, size)}
+    rivals = {
+        "audit": partial(detector.audit, rows),
+        "peer": partial(bench.peer.forward, ids, size),
+    }
     compiling = warm_up(rivals["audit"])
     if packed:
         rivals["forward"] = partial(own_forward_pass, extractor, items)
@@ -45,7 +48,11 @@ def compare(bench: Bench, detector: flowjax.Detector, workload: str, rows: list[
         f"{len(rows) / seconds['audit']:.2f} rows/s, {seconds['peer'] / seconds['audit']:.2f}x the "
         f"peer (batch {size}); {flops / seconds['audit'] / peak:.0%} of peak; {padding:.0%} "
         f"padding; compiled in {compiling:.0f} s"
-        + (f"; {seconds['audit'] / seconds['forward'] - 1:+.1%} over its own pass" if packed else ""),
+        + (
+            f"; {seconds['audit'] / seconds['forward'] - 1:+.1%} over its own pass"
+            if packed
+            else ""
+        ),
         flush=True,
     )
 
@@ -78,4 +85,6 @@ def work_done(extractor: Extractor, items: Sequence[Encoded]) -> tuple[float, fl
         slots += batch.ids.size
     shapes = [shape for shape in stored_shapes(arch).values() if shape[0] != arch.vocab]
     answers = sum(len(item.watched) for item in items)
-    return 2 * (used * sum(map(math.prod, shapes)) + answers * arch.vocab * arch.dim), 1 - used / slots
+    return 2 * (
+        used * sum(map(math.prod, shapes)) + answers * arch.vocab * arch.dim
+    ), 1 - used / slots

@@ -84,7 +84,11 @@ class Bench:
 
     def mixed_prompts(self, count: int) -> list[Row]:
         """In equal parts: questions with a context, closed-book questions, and open requests."""
-        files = "halueval/qa_questions.jsonl", "nq_open/NQ-open.dev.jsonl", "halueval/general_data.json"
+        files = (
+            "halueval/qa_questions.jsonl",
+            "nq_open/NQ-open.dev.jsonl",
+            "halueval/general_data.json",
+        )
         samples = [self.sample(self.read(file), count) for file in files]
         return [samples[index % 3][index] for index in range(len(samples[0]))]
 

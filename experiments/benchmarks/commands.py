@@ -32,14 +32,22 @@ def side_by_side(bench: Bench) -> None:
         rows = bench.mixed_prompts(count)
         ids = [model.encode_prompt(read_request(row), "auto") for row in rows]
         words = ["generate", *_files(bench, "generate", rows), "--model", model.name]
-        _compare(bench, f"generate, {len(rows)} prompts", words, "generate", [ids, 32, 128, model.stop_ids])
+        _compare(
+            bench,
+            f"generate, {len(rows)} prompts",
+            words,
+            "generate",
+            [ids, 32, 128, model.stop_ids],
+        )
 
 
 def start_up(bench: Bench) -> None:
     print(f"flowjax --help: {min(_run(bench, 'flowjax', '--help') for _ in range(3))}")
     first, programs = _run(bench, "flowjax", "demo"), _compiled(bench)
     second = _run(bench, "flowjax", "demo")
-    print(f"flowjax demo: {first}; again: {second}, with {_compiled(bench) - programs} compilations")
+    print(
+        f"flowjax demo: {first}; again: {second}, with {_compiled(bench) - programs} compilations"
+    )
 
 
 def scaling(bench: Bench) -> None:
@@ -47,8 +55,8 @@ def scaling(bench: Bench) -> None:
     _run(bench, "flowjax", *few)
     small, large = _run(bench, "flowjax", *few), _run(bench, "flowjax", *many)
     print(
-        f"audit: {small}; of ten times the rows: {large}, which is {large.seconds / small.seconds:.1f} "
-        f"times as long and {large.gigabytes / small.gigabytes - 1:+.0%} in memory"
+        f"audit: {small}; of ten times the rows: {large}, which is "
+        f"{large.seconds / small.seconds:.1f} times as long and {large.gigabytes / small.gigabytes - 1:+.0%} in memory"
     )
     long_row(bench)
 
@@ -56,7 +64,10 @@ def scaling(bench: Bench) -> None:
 def long_row(bench: Bench) -> None:
     text = " ".join(row["context"] for row in bench.read("halueval/qa_questions.jsonl")[:200])
     codec = bench.model.codec
-    row = {"context": codec.decode(codec.encode_answer(text, "plain").ids[:7750]), "answer": text[:800]}
+    row = {
+        "context": codec.decode(codec.encode_answer(text, "plain").ids[:7750]),
+        "answer": text[:800],
+    }
     tokens = len(bench.detector.extractor.encode(row).tokens)
     print(f"one row of {tokens} tokens: {_run(bench, 'flowjax', *_audit(bench, [row]))}")
 

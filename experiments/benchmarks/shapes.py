@@ -1,7 +1,21 @@
 """The shapes and features of published models, as config fields."""
 
+from typing import Any
 
-def shape(model_type, vocab, dim, mlp, blocks, heads, kv_heads, positions, **features):
+Fields = dict[str, Any]
+
+
+def shape(
+    model_type: str,
+    vocab: int,
+    dim: int,
+    mlp: int,
+    blocks: int,
+    heads: int,
+    kv_heads: int,
+    positions: int,
+    **features: Any,
+) -> Fields:
     return {
         "model_type": model_type,
         "vocab_size": vocab,
@@ -15,7 +29,7 @@ def shape(model_type, vocab, dim, mlp, blocks, heads, kv_heads, positions, **fea
     }
 
 
-def longrope(pairs):
+def longrope(pairs: int) -> Fields:
     """Stand-in factors: only their number matters to shapes."""
     scaling = {"type": "longrope", "short_factor": [1.5] * pairs, "long_factor": [9.0] * pairs}
     return {
@@ -24,15 +38,6 @@ def longrope(pairs):
         "sliding_window": 262_144,
     }
 
-
-LLAMA3_ROPE = {
-    "rope_type": "llama3",
-    "factor": 32.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 8192,
-}
-TIED = {"tie_word_embeddings": True}
 
 PAPER_MODELS = {
     "Qwen2.5-7B": shape("qwen2", 152_064, 3584, 18_944, 28, 28, 4, 32_768, sliding_window=131_072),

@@ -8,7 +8,6 @@ from importlib.metadata import version
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 from jax import monitoring
 
 from flowjax.flow.numerics import contract
@@ -65,4 +64,6 @@ def matmul_peak(dtype: Any) -> float:
 
 def machine() -> str:
     libraries = ", ".join(f"{name} {version(name)}" for name in ("jax", "transformers"))
-    return f"{platform.machine()}, {jax.device_count()} × {jax.devices()[0].device_kind}; {libraries}"
+    return (
+        f"{platform.machine()}, {jax.device_count()} × {jax.devices()[0].device_kind}; {libraries}"
+    )

@@ -26,7 +26,9 @@ def epochs(bench: Bench) -> None:
         for index, size in enumerate(random.integers(5, 34, round(512 * bench.scale)))
     ]
     default = flowjax.Config()
-    default = replace(default, training=replace(default.training, batch_rows=PAPER.training.batch_rows))
+    default = replace(
+        default, training=replace(default.training, batch_rows=PAPER.training.batch_rows)
+    )
     ours = {
         "the paper's validator": flowjax_epoch(bench, PAPER, samples),
         "the default": flowjax_epoch(bench, default, samples),
@@ -68,7 +70,9 @@ class TorchValidator(nn.Module):
     def trainer(self, samples: Sequence[Sample]) -> Callable[[], None]:
         device = "cuda" if torch.cuda.is_available() else "cpu"
         optimiser = torch.optim.AdamW(self.to(device).parameters(), PAPER.training.learning_rate)
-        events = [torch.tensor(s.evidence["signatures"]).transpose(0, 1).flatten(0, 1) for s in samples]
+        events = [
+            torch.tensor(s.evidence["signatures"]).transpose(0, 1).flatten(0, 1) for s in samples
+        ]
 
         def epoch() -> None:
             for step in chunks(range(len(samples)), PAPER.training.batch_rows):

@@ -216,7 +216,7 @@ def _judge(args: Namespace, model_flag: str) -> "flowjax.Judge | None":
 def _write(
     args: Namespace, make: Callable[..., Iterable[Any]], rows: RowFile, maker: Any, **options: Any
 ) -> Tally:
-    """`maker` identifies the model, detector or judge, so that another's rows are never mixed in."""
+    """`maker` names the model, detector or judge, so that another's rows are never mixed in."""
     tally, identity = Tally(), [args.command, rows.identity(), maker, options]
     after = partial(make, rows, progress=_progress(args), **options)
     write_resumably(args.out, identity, lambda skip: after(skip=skip), tally.add, args.first_host)

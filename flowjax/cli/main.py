@@ -14,7 +14,7 @@ _CACHE_BYTES = 4 << 30
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """0: the run finished. 2: bad usage or an unreadable file. 3: `--fail-above`. 1: anything else."""
+    """0: finished. 2: bad usage or an unreadable file. 3: `--fail-above`. 1: anything else."""
     args = build_parser().parse_args(argv)
     # Otherwise `transformers` announces that torch is missing, and flowjax does not need it.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")

@@ -1,4 +1,4 @@
-"""Options that several commands share. One that is not given is None, and the API's default holds."""
+"""Options that several commands share. One not given is None, so the API's default holds."""
 
 from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path

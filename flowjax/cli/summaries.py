@@ -74,7 +74,8 @@ def refine(tally: Tally, out: Path) -> str:
 
 def report(totals: Mapping[str, Any], out: Path) -> str:
     overall = totals["overall"]
-    return f"{_flagged(overall['flagged'], overall['scored'])}{_passed_over(totals['not_scored'])} Wrote {out}."
+    rate = _flagged(overall["flagged"], overall["scored"])
+    return f"{rate}{_passed_over(totals['not_scored'])} Wrote {out}."
 
 
 def generate(tally: Tally, out: Path) -> str:
@@ -85,11 +86,13 @@ def generate(tally: Tally, out: Path) -> str:
 
 def label(tally: Tally, out: Path) -> str:
     statuses, wrong = tally.of("label_status"), tally.of("label")["1"]
-    return f"Labelled {wrong} of {statuses['ok']} answers hallucinated.{_passed_over(statuses)} Wrote {out}."
+    done = f"Labelled {wrong} of {statuses['ok']} answers hallucinated."
+    return f"{done}{_passed_over(statuses)} Wrote {out}."
 
 
 def extract(statuses: Mapping[str, int], out: Path) -> str:
-    return f"Stored the signatures of {statuses.get('ok', 0)} rows.{_passed_over(statuses)} Wrote {out}."
+    done = f"Stored the signatures of {statuses.get('ok', 0)} rows."
+    return f"{done}{_passed_over(statuses)} Wrote {out}."
 
 
 def train(detector: "Detector", out: Path) -> str:

@@ -10,9 +10,7 @@ Figures = Mapping[str, Any]
 
 def detection(metrics: Figures) -> str:
     """An evaluation's figures, with its warnings last."""
-    lines = [
-        f"{metrics['rows']} rows, {metrics['hallucinated']} hallucinated; 95% intervals in brackets."
-    ]
+    lines = [f"{metrics['rows']} rows, {metrics['hallucinated']} hallucinated (95% intervals)."]
     if "auroc" in metrics:
         titles = {"auroc": "AUROC", "auprc": "AUPRC", "token_auroc": "token AUROC"}
         titles["recall_at_budget"] = f"recall at {metrics['false_alarm_budget']:.0%} false alarms"

@@ -104,7 +104,9 @@ def padded_batches(
         rows = lanes * max(1, tokens // widths[members[0]])
         rows = min(rows, max_rows or rows)
         for chosen in chunks(members, rows):
-            yield _assemble(sequences, [[index] for index in chosen], rows + -rows % lanes, _LONE_HALVES_FROM)
+            yield _assemble(
+                sequences, [[index] for index in chosen], rows + -rows % lanes, _LONE_HALVES_FROM
+            )
 
 
 def grouped(keys: Sequence[Hashable]) -> Iterable[list[int]]:
@@ -165,7 +167,12 @@ def _fill_lanes(
     return [lane.members for lane in sorted(filled, key=lambda lane: -lane.size)]
 
 
-def _assemble(sequences: Sequence[Tokens], contents: list[list[int]], lanes: int, halves_from: int = _HALVES_FROM) -> Batch:
+def _assemble(
+    sequences: Sequence[Tokens],
+    contents: list[list[int]],
+    lanes: int,
+    halves_from: int = _HALVES_FROM,
+) -> Batch:
     placements, widest = [], 0
     for lane, members in enumerate(contents):
         used, previous, path = 0, np.zeros(0, np.int32), np.zeros(0, np.int32)

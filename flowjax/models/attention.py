@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from flowjax.models.architecture import AttentionPattern
 from flowjax.flow.numerics import contract
+from flowjax.models.architecture import AttentionPattern
 from flowjax.models.layers import soft_cap
 from flowjax.models.layout import Places, visible
 

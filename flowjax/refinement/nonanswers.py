@@ -3,9 +3,10 @@
 import re
 
 _REFUSAL = re.compile(
-    r"\bI (?:do not|don['’]t|cannot|can['’]t|can not|could not|couldn['’]t|am unable to|am not able to"
-    r"|['’]m unable to) (?:know|have|answer|say|tell|provide|determine|find|help|assist)"
-    r"|\bI(?: am|['’]m) (?:sorry|not sure|unable)|\bI apologi[sz]e\b|\bunable to (?:answer|determine)"
+    r"\bI(?: do not| don['’]t| cannot| can['’]t| can not| could not| couldn['’]t| am not able to) "
+    r"(?:know|have|answer|say|tell|provide|determine|find|help|assist)"
+    r"|\bI(?: am|['’]m) (?:sorry|not sure|unable)|\bI apologi[sz]e\b"
+    r"|\bunable to (?:answer|determine)"
     r"|\bcannot be (?:answered|determined)|\b(?:no|not enough|insufficient) information\b"
     r"|\b(?:context|text|passage)s? (?:provided |given )?(?:does not|doesn['’]t|do not) "
     r"(?:provide|mention|specify|say|contain|state)"

@@ -92,7 +92,9 @@ def train_epoch(
     epoch: int,
 ) -> Learner:
     random = np.random.default_rng([settings.seed, epoch])
-    blank = jax.tree.map(lambda part: np.zeros(part.shape, part.dtype), _split(learner.validator)[1])
+    blank = jax.tree.map(
+        lambda part: np.zeros(part.shape, part.dtype), _split(learner.validator)[1]
+    )
     zero = replicate(blank, mesh)
     for step in chunks(random.permutation(len(samples)), settings.batch_rows):
         gradient = zero

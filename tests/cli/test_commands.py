@@ -115,3 +115,41 @@ def test_the_demo_runs_the_bundled_detector(capsys):
     assert run("demo") == 0
     printed = capsys.readouterr().out
     assert printed.count(", score ") == 12 and "culprit: token" in printed
+    assert "REPAIRED" in printed
+
+
+def test_a_spreadsheet_goes_from_audit_to_report(rows, detector_path, tmp_path, capsys):
+    lines = [f"{r['question']};{r['context']};{r['answer']};{r['label']}" for r in read_lines(rows)]
+    text = "\r\n".join(["\ufeffExport", "Question;Context;Reply;Label", *lines])
+    (tmp_path / "sheet.csv").write_text(text, "utf-8", newline="")
+    given = ["sheet.csv", "--column", "answer=reply", "--detector", detector_path, *FLOAT32]
+    assert run("audit", *given, "--out", "audit.jsonl", "--fail-above", "90%") == 0
+    assert run("audit", *given, "--out", "audit.jsonl", "--fail-above", 0.1) == 3
+    assert run("calibrate", *given, "--out", "tuned", "--false-alarm-rate", "20%") == 0
+    for _ in range(2):
+        assert run("evaluate", *given, "--out", "metrics.json") == 0
+        assert run("report", "audit.jsonl", "--metrics", "metrics.json", "--out", "page.html") == 0
+    assert "training data, so the figures flatter it" in capsys.readouterr().out
+    assert "hidden state probe" in (tmp_path / "page.html").read_text("utf-8")
+    assert run("report", "sheet.csv", "--out", "other.html") == 2
+    assert "has no verdict" in capsys.readouterr().err
+
+
+def test_self_checked_answers_can_be_refined_and_labelled(rows, detector_path, tmp_path, capsys):
+    write_lines(rows, [{"question": f"why {at}?", "gold": "blue"} for at in range(3)])
+    given = ["--detector", detector_path, *FLOAT32, "--max-new-tokens", 5]
+    assert run("generate", rows, *given, "--out", "checked.jsonl") == 2
+    assert (
+        run(
+            "generate", rows, *given, "--self-check", "--repair-budget", 9, "--out", "checked.jsonl"
+        )
+        == 0
+    )
+    assert all(
+        row["repair"]["tokens_decoded"] <= 9 for row in read_lines(tmp_path / "checked.jsonl")
+    )
+    assert (
+        run("refine", "checked.jsonl", *given, "--strategy", "paper", "--out", "refined.jsonl") == 0
+    )
+    assert run("label", "refined.jsonl", "--by", "gold", "--out", "labelled.jsonl") == 0
+    assert "of 3 answers hallucinated" in capsys.readouterr().out

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowjax import read_rows
@@ -50,7 +50,9 @@ def test_a_bad_line_keeps_its_place_and_its_text(tmp_path, bad, place):
     ("content", "message"),
     [
         (b"", "no rows"),
-        (b"question,answer\nq,a\n", "not JSON Lines"),
+        (b"some notes\nof mine\n", "not JSON Lines"),
+        (b"PK\x03\x04", "Excel"),
+        (b"PAR1 and no more", "not readable Parquet"),
         (LINES[0].encode("utf-16"), "not UTF-8"),
         (json.dumps(ROWS, indent=2)[:-5].encode(), "nor valid JSON"),
         (None, "No such file"),
@@ -74,9 +76,35 @@ VALUES = st.recursive(
 )
 
 
-@given(st.binary() | st.dictionaries(NAMES, VALUES).map(lambda row: json.dumps(row).encode()))
-def test_any_bytes_give_rows_or_a_clear_error(tmp_path_factory, content):
-    path = tmp_path_factory.getbasetemp() / "any"
+PIECES = [
+    "question",
+    "answer",
+    ",",
+    ";",
+    "\t",
+    '"',
+    "\n",
+    "\r",
+    "\0",
+    "{",
+    "[",
+    "]",
+    "}",
+    ":",
+    "PAR1",
+]
+CONTENTS = (
+    st.binary()
+    | st.lists(st.sampled_from(PIECES) | st.text(max_size=2)).map(lambda p: "".join(p).encode())
+    | st.lists(st.sampled_from(PIECES)).map(lambda p: "".join(["question,answer\n", *p]).encode())
+    | (st.dictionaries(NAMES, VALUES) | VALUES).map(lambda row: json.dumps(row).encode())
+)
+
+
+@settings(max_examples=400)
+@given(CONTENTS, st.sampled_from(["any", "any.csv", "any.json", "any.parquet"]))
+def test_any_bytes_give_rows_or_a_clear_error(tmp_path_factory, content, name):
+    path = tmp_path_factory.getbasetemp() / name
     path.write_bytes(content)
     try:
         for row in read_rows(path):

@@ -6,7 +6,7 @@ import torch
 
 import flowjax
 from flowjax import Sampling
-from flowjax.decoding.loop import next_logits, prefill
+from flowjax.decoding.loop import feed_last, prefill
 from flowjax.decoding.state import empty_state
 from tests.support.checkpoints import FAMILIES, random_ids, reference_model, relative_error
 
@@ -29,7 +29,7 @@ def test_cached_logits_equal_an_uncached_pass(tiny, name):
     """Each row goes past the window, and Phi's past its RoPE switch at 16 tokens."""
     model, reference = flowjax.load_model(tiny(name)), reference_model(tiny(name))
     text, switch = random_ids(2, 40), model.arch.rope_switch
-    fill, step = jax.jit(prefill, static_argnums=2), jax.jit(next_logits)
+    fill, step = jax.jit(prefill, static_argnums=2), jax.jit(feed_last)
     state = empty_state(model, 2, 40)
     for count in range(8):
         lengths = jnp.array([3, 14]) + count
@@ -38,7 +38,8 @@ def test_cached_logits_equal_an_uncached_pass(tiny, name):
         )
         if count == 0 or not state.rows.runnable(switch).all():
             state = fill(model, state, 40)
-        logits, state = step(model, state)
+        logits, run = step(model, state)
+        state = state._replace(cache=run.cache)
         for row, length in enumerate(lengths.tolist()):
             assert (
                 relative_error(logits[row], uncached_logits(reference, text[row, :length])) < 1e-4

@@ -38,12 +38,20 @@ def test_every_boundary_lies_in_the_window_that_owns_it(blocks, length, stride):
     assert all(0 <= b - windows.starts[j] < windows.length for b, j in enumerate(windows.owners))
 
 
-@pytest.mark.parametrize(("state_chunk", "vocab_chunk"), [(4, 16), (7, 5), (1024, 8192)])
-def test_the_chunked_readout_equals_a_full_sort(state_chunk, vocab_chunk):
+@pytest.mark.parametrize(("state_chunk", "vocab"), [(4, 70), (7, 1000), (1024, 20)])
+def test_the_chunked_readout_equals_a_full_sort(state_chunk, vocab):
     random = np.random.default_rng(0)
-    states, unembedding = (jnp.float32(random.normal(size=s)) for s in [(3, 5, 12), (70, 12)])
-    found = top_tokens(states, unembedding, 9, state_chunk, vocab_chunk)
+    states, unembedding = (jnp.float32(random.normal(size=s)) for s in [(3, 5, 12), (vocab, 12)])
+    found = top_tokens(states, unembedding, 9, state_chunk)
     np.testing.assert_array_equal(found, np.argsort(-states @ unembedding.T)[..., :9])
+
+
+@pytest.mark.parametrize("decay", [0.25, 0.5, 1.0])
+def test_the_iterated_frame_captures_the_exact_ones_energy_without_a_spectral_gap(decay):
+    stack = np.random.default_rng(0).normal(size=(900, 300)) * np.arange(1, 301) ** -decay
+    exact, iterated = (fit_subspace(jnp.float32(stack), 8, exact=flag) for flag in (True, False))
+    np.testing.assert_allclose(iterated.T @ iterated, np.eye(8), atol=1e-5)
+    assert np.sum((stack @ iterated) ** 2) >= 0.999 * np.sum((stack @ exact) ** 2)
 
 
 @pytest.mark.parametrize("count", [10, 200])

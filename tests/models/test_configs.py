@@ -7,11 +7,12 @@ import pytest
 import torch
 import transformers
 
+from experiments.benchmarks.shapes import PAPER_MODELS
 from flowjax.errors import ModelError
 from flowjax.models.configs import parse_config
 from flowjax.models.loading import stored_shapes
 from tests.support.checkpoints import TINY_CONFIGS
-from tests.support.published import OTHER_MODELS, PAPER_MODELS
+from tests.support.published import OTHER_MODELS
 
 CONFIGS = PAPER_MODELS | OTHER_MODELS
 # A folder of real config.json files can be checked as well.

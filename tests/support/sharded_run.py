@@ -9,6 +9,7 @@ import sys
 import jax
 
 import flowjax
+from tests.support.detectors import eager
 from tests.support.rows import QUICK, mixed_rows, planted_rows
 
 
@@ -23,6 +24,8 @@ def results(folder, mesh):
     return {
         "answers": [row["answer_ids"] for row in answers],
         "audit": detector.audit(rows),
+        "checked": eager(detector).generate(rows[:3], max_new_tokens=5),
+        "clamped": eager(detector).refine(answers[:3], strategy="paper"),
         "mesh": list(model.mesh.shape.values()),
         "shard_share": weight.addressable_shards[0].data.size / weight.size,
     }

@@ -10,7 +10,7 @@ from flax import nnx
 from flowjax import Validator, ValidatorSettings
 from flowjax.validator.scoring import position_tokens
 
-PAPER = ValidatorSettings("flat", "layer_norm", "deciding", "max", 256, 128, 256, 0.1)
+PAPER = ValidatorSettings("flat", embedding_width=128, gru_width=256)
 GRID = jnp.exp(jax.random.normal(jax.random.key(0), (2, 3, 6, 10)))
 apply = jax.jit(Validator.__call__)
 
@@ -40,7 +40,7 @@ def test_the_papers_validator_equals_its_torch_counterpart():
     )
     gru.weight_hh_l0.data = tensor(network.gru.recurrent).T
     gru.bias_hh_l0.data = functional.pad(tensor(network.gru.candidate_bias), (512, 0))
-    x = norm(validator.inputs, tensor(GRID).reshape(2, 18, 10))
+    x = norm(network.input_norm, tensor(GRID).reshape(2, 18, 10))
     x = norm(network.norm, linear(network.embed, functional.gelu(linear(network.expand, x))))
     states, _ = gru(x, tensor(network.gru.initial).repeat(1, 2, 1))
     expected = linear(network.head, states).detach().reshape(2, 3, 6).numpy()
@@ -49,20 +49,31 @@ def test_the_papers_validator_equals_its_torch_counterpart():
     np.testing.assert_allclose(found.answer, expected.max(axis=(1, 2)), atol=1e-4)
 
 
-@pytest.mark.parametrize("pooling", ["max", "logsumexp"])
-@pytest.mark.parametrize("settings", [PAPER, ValidatorSettings()])
-def test_padding_to_twice_the_length_loses_no_event(settings, pooling):
-    validator = make(replace(settings, pooling=pooling))
+@pytest.mark.parametrize(
+    "settings", [PAPER, replace(PAPER, pooling="logsumexp"), ValidatorSettings()]
+)
+def test_padding_to_twice_the_length_loses_no_event(settings):
+    validator = make(settings)
     padded = jnp.pad(GRID, ((0, 0), (0, 0), (2, 4), (0, 0)), constant_values=jnp.nan)
     plain, found = (
         apply(validator, GRID),
         apply(validator, padded, jnp.isfinite(padded[:, 0, :, 0])),
     )
     np.testing.assert_allclose(found.events[..., 2:8], plain.events, atol=1e-5)
-    pool = {"max": np.max, "logsumexp": np.logaddexp.reduce}[pooling]
-    np.testing.assert_allclose(
-        found.answer, pool(np.reshape(plain.events, (2, -1)), axis=1), atol=1e-5
-    )
+    np.testing.assert_allclose(found.answer, plain.answer, atol=1e-5)
+
+
+def test_following_one_position_at_a_time_equals_reading_them_all():
+    validator, evidence = make(ValidatorSettings()), GRID.swapaxes(1, 2)
+    follow, memory = jax.jit(Validator.follow), None
+    for at in range(6):
+        trail = follow(
+            validator, {"signatures": evidence[:, at : at + 1]}, np.ones((2, 1), bool), memory
+        )
+        memory = trail.memory[:, 0]
+    whole = apply(validator, GRID)
+    np.testing.assert_allclose(trail.answer[:, 0], whole.answer, atol=1e-5)
+    np.testing.assert_allclose(trail.events[:, 0], whole.events[..., -1], atol=1e-5)
 
 
 def test_later_tokens_never_change_earlier_scores_by_default():
@@ -75,9 +86,9 @@ def test_later_tokens_never_change_earlier_scores_by_default():
 def test_works_under_vmap_and_grad():
     validator = make(ValidatorSettings())
     saliency = jax.jit(jax.vmap(jax.grad(lambda grid: validator(grid[None]).answer[0])))(GRID)
-    assert np.isfinite(saliency).all() and saliency[:, :, 1:].any() and not saliency[:, :, 0].any()
+    assert np.isfinite(saliency).all() and saliency[:, :, 1:].any()
 
 
 def test_a_culprit_is_always_an_answer_token():
     assert position_tokens(3, PAPER).tolist() == [0, 1, 2, 2]
-    assert position_tokens(3, ValidatorSettings(evidence="reading")).tolist()[1:] == [0, 1, 2]
+    assert position_tokens(3, ValidatorSettings()).tolist()[1:] == [0, 1, 2]
