@@ -11,10 +11,9 @@ def test_a_planted_signal_has_one_sign_through_every_scorer(detector):
     rows = [row | {"group": row["id"] < 20} for row in planted_rows(60, seed=1)]
     found = detector.evaluate([*rows, {"question": "unlabelled", "answer": "a"}])
     aurocs = {name: figure["value"] for name, figure in found["auroc"].items()}
-    # Both answers to a question share its prompt, and a random model expects nothing.
+    # Both answers to a question share its prompt, so that probe can tell nothing.
     assert aurocs.pop("prompt_probe") == pytest.approx(0.5, abs=0.02)
-    aurocs.pop("log_probability")
-    assert min(aurocs.values()) > 0.7
+    assert min(aurocs[name] for name in ("detector", "length", "hidden_state_probe")) > 0.7
     assert found["token_auroc"]["detector"]["value"] > 0.9 and found["span_f1"]["value"] > 0.5
     assert found["seen_in_training"] == 0 and found["not_scored"] == {"unlabelled_or_incomplete": 1}
     assert [group["rows"] for group in found["groups"].values()] == [40, 20]
@@ -22,7 +21,7 @@ def test_a_planted_signal_has_one_sign_through_every_scorer(detector):
     assert min(found["analysis"]["TP"]["occlusion"].values()) < 0
 
 
-def test_unlikely_tokens_raise_the_log_probability_baseline(detector):
+def test_unlikely_tokens_and_new_words_raise_their_baselines(detector):
     [item], probes = detector.extractor.read(planted_rows(1)), detector.probes.of_kind("qa/short")
     doubtful = item.evidence | {"confidence": item.evidence["confidence"] - 1}
     for baselines in (
@@ -31,6 +30,11 @@ def test_unlikely_tokens_raise_the_log_probability_baseline(detector):
     ):
         sure, unsure = (baselines(e)["log_probability"] for e in (item.evidence, doubtful))
         assert np.all(unsure > sure)
+    rows = ({"context": "blue sky", "answer": text} for text in ("Blue", "blue moon"))
+    assert [answer_baselines(row, item.evidence, probes)["word_overlap"] for row in rows] == [
+        0,
+        0.5,
+    ]
 
 
 def test_it_says_when_a_baseline_wins_and_when_rows_were_trained_on(detector):

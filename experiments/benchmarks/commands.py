@@ -56,7 +56,8 @@ def scaling(bench: Bench) -> None:
     small, large = _run(bench, "flowjax", *few), _run(bench, "flowjax", *many)
     print(
         f"audit: {small}; of ten times the rows: {large}, which is "
-        f"{large.seconds / small.seconds:.1f} times as long and {large.gigabytes / small.gigabytes - 1:+.0%} in memory"
+        f"{large.seconds / small.seconds:.1f} times as long and "
+        f"{large.gigabytes / small.gigabytes - 1:+.0%} in memory"
     )
     long_row(bench)
 

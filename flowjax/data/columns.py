@@ -56,7 +56,7 @@ def with_aliases(row: Row, columns: Columns) -> Row:
         if field in columns or not given or (field in own and written_by_flowjax(row)):
             continue
         present = field in own and not is_blank(row[own[field]])
-        names = [own[field]] * present + given
+        names = [own[field], *given] if present else given
         if field == "answer" and len({str(row[name]) for name in names}) > 1:
             raise DataError(
                 f"both {names[0]!r} and {names[-1]!r} could be the answer to score; "

@@ -12,7 +12,7 @@ MARKUP = '</script><img src=x onerror="document.title=1">{{ 7 * 7 }}'
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the PATH")
 
 
-def audited(score, answer="🙂 it is green", **fields):
+def audited(score, /, answer="🙂 it is green", **fields):
     span = {"start": len(answer) - 5, "end": len(answer), "text": answer[-5:]}
     grid = {"blocks": 2, "tokens_per_column": 1, "starts": [0, span["start"]]}
     row = {"question": "why?", "answer": answer, "status": "ok", "score": score}
