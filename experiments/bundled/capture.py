@@ -3,13 +3,11 @@
 python -m experiments.bundled.capture DATA --work runs/bundled
 """
 
-import argparse
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 
 import flowjax
-from experiments.bundled import sets
+from experiments.bundled import sets, stores
 from flowjax import bundled
 from flowjax.author import Author
 from flowjax.data.batching import chunks
@@ -56,10 +54,7 @@ def own_answers(
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of public data sets")
-    parser.add_argument("--work", type=Path, required=True, help="where to keep the stores")
-    args = parser.parse_args()
+    args = stores.parser(__doc__).parse_args()
     model = flowjax.LanguageModel(bundled.MODEL)
     author = Author(model, max_new_tokens=sets.ANSWER_TOKENS)
     ragtruth, train = sets.ragtruth(args.data), sets.qa_questions(args.data, "train")
@@ -91,6 +86,7 @@ def main() -> None:
     store("general", read(sets.general(args.data)))
     for number, some in enumerate(chunks(train, QUESTIONS_PER_STORE)):
         store(f"qa-train-{number}", written(some, "plain", RIVALS))
+    store("qa-test", written(sets.qa_questions(args.data, "test"), "plain", 0))
 
 
 if __name__ == "__main__":

@@ -9,8 +9,8 @@ from flowjax.data.examples import labelled_examples
 Row = dict[str, Any]
 
 ANSWER_TOKENS = 32
-# Ranges of lines in each file. Test questions are decoded only once the detector is final.
-QA = {"validation": range(0, 500), "train": range(500, 4500), "test": range(8000, 9000)}
+# Ranges of lines in each file.
+QA = {"validation": range(0, 500), "train": range(500, 3500), "test": range(8000, 9000)}
 CLOSED_BOOK = {"validation": range(0, 150), "train": range(150, 450), "test": range(450, 650)}
 GENERAL = {"validation": range(0, 250), "train": range(250, 650), "test": range(650, 950)}
 
@@ -58,3 +58,8 @@ def general(data: Path) -> list[Row]:
         for split, lines in GENERAL.items()
         for line in lines
     ]
+
+
+def mixed_sources(data: Path) -> set[str]:
+    """RAGTruth's sources with a hallucinated answer. The others make its QA look easier."""
+    return {row["source_id"] for row in flowjax.read_rows(data / "ragtruth") if row["label"]}

@@ -26,7 +26,7 @@ Evidence = dict[str, Any]
 Pick = Callable[[Array], Array]
 
 # The shares of the depth at which the `states` channel is read.
-STATE_DEPTHS = (0.375, 0.5, 0.625, 0.75, 0.875, 1.0)
+STATE_DEPTHS = (0.625, 0.75)
 _MARKED = (Role.CONTEXT, Role.QUESTION, Role.ANSWER)
 
 

@@ -21,6 +21,8 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 # Far below any real logit.
 INVALID = -1e30
+# The share of its past that recent suspicion keeps at each token.
+_PERSISTENCE = 0.8
 
 
 class Trail(NamedTuple):
@@ -73,11 +75,13 @@ class CausalNetwork(nnx.Module):
         self.gru = Gru(width, settings.gru_width, rngs)
         self.token_head = linear(settings.gru_width + width, 1, rngs)
         self.answer_head = linear(settings.gru_width + width + 2, 1, rngs)
+        # It starts from the peak alone, which the many token labels train well.
+        self.answer_head.kernel[...] *= 0
 
     @property
     def memory_width(self) -> int:
-        """The GRU's state, the sum of embeddings, the highest token logit and a count."""
-        return self.answer_head.in_features
+        """The GRU's state, the sum of embeddings, recent suspicion, its peak, and a count."""
+        return self.answer_head.in_features + 1
 
     def __call__(
         self, inputs: Evidence, mask: Mask, memory: Float[Array, "row width"], key: Array | None
@@ -91,8 +95,8 @@ class CausalNetwork(nnx.Module):
         embedded = _dropout(jnp.asarray(embedded), self.dropout, key)
 
         width = len(self.gru.initial)
-        edges = [width, self.memory_width - 2, self.memory_width - 1]
-        state, total, peak, count = jnp.split(memory[:, None], edges, axis=-1)
+        edges = [width, *range(self.memory_width - 3, self.memory_width)]
+        state, total, recent, peak, count = jnp.split(memory[:, None], edges, axis=-1)
         states = self.gru(embedded.swapaxes(0, 1), mask.T, state[:, 0]).swapaxes(0, 1)
 
         def token_logits(after: Array, embedded: Array) -> Array:
@@ -102,20 +106,19 @@ class CausalNetwork(nnx.Module):
         counts = count + jnp.cumsum(valid, axis=1)
         totals = total + jnp.cumsum(jnp.where(valid, embedded, 0), axis=1)
         # The first position has read no token.
-        peaks = lax.cummax(jnp.where(valid & (counts > 1), tokens, INVALID), axis=1)
-        peaks = jnp.where(counts > 1, jnp.maximum(peaks, jnp.where(count > 1, peak, INVALID)), 0)
-        some = jnp.maximum(counts, 1)
-        summary = jnp.concatenate([states[:, 1:], totals / some, peaks, jnp.log(some)], axis=-1)
+        recents = _recent(recent, jax.nn.softplus(tokens), valid & (counts > 1))
+        peaks, some = jnp.maximum(lax.cummax(recents, axis=1), peak), jnp.maximum(counts, 1)
+        summary = [states[:, 1:], totals / some, jnp.log(some), peaks]
 
         def total_logit(embedded: Array) -> Array:
             after = self.gru.step(states[:, :-1], self.gru.input(embedded))
             return token_logits(after, embedded).sum()
 
         shares = self._block_shares(inputs, weights, jax.grad(total_logit)(embedded))
-        remembered = [states[:, 1:] - self.gru.initial[...], totals, peaks, counts]
+        remembered = [states[:, 1:] - self.gru.initial[...], totals, recents, peaks, counts]
         return Trail(
             jnp.concatenate(remembered, axis=-1),
-            self.answer_head(summary)[..., 0],
+            (peaks + self.answer_head(jnp.concatenate(summary, axis=-1)))[..., 0],
             tokens[..., 0],
             tokens + lax.stop_gradient(shares - shares.max(axis=-1, keepdims=True)),
             novelty(inputs),
@@ -135,6 +138,20 @@ class CausalNetwork(nnx.Module):
                 jnp.eye(self.blocks)[np.array(owners)],
             )
         return shares
+
+
+def _recent(
+    start: Float[Array, "row 1 1"], values: Float[Array, "row position 1"], counted: Array
+) -> Float[Array, "row position 1"]:
+    """A moving average, since a falsehood spans several tokens and a lone odd one is noise."""
+
+    def advance(mean: Array, given: tuple[Array, Array]) -> tuple[Array, Array]:
+        value, counts = given
+        mean = jnp.where(counts, value + _PERSISTENCE * (mean - value), mean)
+        return mean, mean
+
+    along = values.swapaxes(0, 1), counted.swapaxes(0, 1)
+    return lax.scan(advance, start[:, 0] + jnp.zeros_like(values[:, 0]), along)[1].swapaxes(0, 1)
 
 
 def novelty(inputs: Evidence) -> Float[Array, "row position"]:

@@ -14,6 +14,8 @@ from flowjax.validator.settings import TrainingSettings, ValidatorSettings
 
 # A CPU pays for padding, so there a step runs in parts of one width and about this many positions.
 _CPU_POSITIONS = 288
+# An average answer's spans count this many times as much as its label, which is easier to memorise.
+_SPAN_WEIGHT = 4
 
 
 class Sample(NamedTuple):
@@ -50,8 +52,8 @@ class Batcher:
         marked, total = sum(labels.sum() for labels in known), sum(map(len, known))
         self._position = None
         if settings.use_spans and 0 < marked < total:
-            # Scaled so that an answer of average length counts as much again as its label.
-            self._position = np.array([1, (total - marked) / marked]) * len(known) / total
+            each = _SPAN_WEIGHT * len(known) / total
+            self._position = each * np.array([1, (total - marked) / marked])
 
     def parts(
         self, step: Sequence[Sample], shards: int
