@@ -90,7 +90,7 @@ class Drafter:
 
     def blank_log(self, case: Case) -> Log | None:
         arch = self._author.model.arch
-        return self.watcher and self.watcher.blank_log(arch, case.roles, self._positions)
+        return self.watcher.blank_log(arch, case.roles, self._positions) if self.watcher else None
 
     def write(self, jobs: Iterable[Job]) -> None:
         """Fill in the cases of these jobs from `open`."""

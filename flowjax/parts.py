@@ -61,7 +61,7 @@ class Parts:
         """Changes whenever a verdict could."""
         hashed = hashlib.sha256()
         for _, values in sorted(self._arrays().items()):
-            hashed.update(np.ascontiguousarray(values))
+            hashed.update(values.tobytes())
         return [self._fields(), hashed.hexdigest()]
 
     def _fields(self) -> dict[str, Any]:

@@ -48,11 +48,13 @@ def run_experiment(
     given = list(islice(RowFile(experiment.data).rows(pairs=not own), experiment.rows))
     opened, out = open_model(model or experiment.model, **options), Path(experiment.out)
     stages = _Stages(out)
-    budget = {"max_new_tokens": experiment.max_new_tokens}
+    budget: dict[str, Any] = {"max_new_tokens": experiment.max_new_tokens}
 
     def labelled(name: str, rows: list[Row]) -> list[Row]:
-        how = {"match": experiment.match, "cache": out / "verdicts.sqlite", "progress": progress}
-        made = partial(iter_labels, rows, judge, **how)
+        cache = out / "verdicts.sqlite"
+        made = partial(
+            iter_labels, rows, judge, match=experiment.match, cache=cache, progress=progress
+        )
         return stages.rows(name, [rows, experiment.match, judge and judge.identity()], made)
 
     with sole_writer(out / ".lock", out):
@@ -65,9 +67,9 @@ def run_experiment(
 
         fitted = [rows, reader, asdict(config), experiment.match]
         if stages.pending("detector", fitted):
-            extract(rows, out / "store", model=opened, config=config, progress=progress)
-            how = {"model": opened, "config": config, "match": experiment.match}
-            train(out / "store", out=out / "detector", progress=progress, **how)  # type: ignore[arg-type]
+            how: dict[str, Any] = {"model": opened, "config": config, "progress": progress}
+            extract(rows, out / "store", **how)
+            train(out / "store", out=out / "detector", match=experiment.match, **how)
             stages.finish("detector", fitted)
         detector, shares = Detector.load(out / "detector", model=opened), config.training
         examples = labelled_examples(rows, shares.test_share, shares.validation_share, shares.seed)

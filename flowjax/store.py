@@ -37,13 +37,13 @@ class SignatureStore(Sequence[Reading | Skipped]):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         with store_folder(path).read() as (fields, payload):
             self.recipe, self.identity = _read_recipe(fields, payload), payload.name
-            channels = {
+            mapped = {
                 name: np.memmap(
                     _file(payload, name), _dtype(name), "r", shape=(fields["positions"], *shape)
                 )
                 for name, shape in fields["channels"].items()
             }
-            channels = {name: np.asarray(values) for name, values in channels.items()}
+            channels = {name: np.asarray(values) for name, values in mapped.items()}
             with (payload / "rows.jsonl").open(encoding="utf-8") as lines:
                 self._items = [_item(json.loads(line), channels) for line in lines]
             if len(self._items) != fields["rows"]:

@@ -85,8 +85,8 @@ class Gatherer:
                 own = fit_frames(states, norms, self.model.unembedding, valid, self.settings)
                 return flow_signatures(states, attention, mlp, norms, own, valid, self.settings)
 
-            stacked = (jnp.stack(parts, axis=1) for parts in (states, attention, mlp))
-            signatures = jax.vmap(one_answer)(*stacked, valid)
+            stacked = [jnp.stack(parts, axis=1) for parts in (states, attention, mlp)] + [valid]
+            signatures = jax.vmap(one_answer)(*stacked)
         else:
             last = monitor.boundary(len(views), states[-1])
             signatures = jax.vmap(partial(signatures_from_views, monitor))(views, last, valid)

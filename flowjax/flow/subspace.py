@@ -50,7 +50,8 @@ def fit_subspace(
 def _right_singular(stack: Float[Array, "direction dim"]) -> tuple[Array, Array]:
     if len(stack) > stack.shape[1]:  # R has the same right singular vectors, and spares the left
         stack = jnp.linalg.qr(stack, mode="r")
-    return jnp.linalg.svd(stack, full_matrices=False)[1:]
+    _, values, vectors = jnp.linalg.svd(stack, full_matrices=False)
+    return values, vectors
 
 
 def _iterated(stack: Float[Array, "direction dim"], width: int) -> tuple[Array, Array]:

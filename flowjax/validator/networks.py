@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 
 from flowjax.evidence.channels import Evidence, state_blocks
 from flowjax.evidence.names import BLOCK_CHANNELS
-from flowjax.flow.numerics import exact_einsum
+from flowjax.flow.numerics import exact_einsum, inner
 from flowjax.validator.gru import Gru, linear
 from flowjax.validator.settings import ValidatorSettings
 
@@ -156,7 +156,8 @@ def _recent(
 
 def novelty(inputs: Evidence) -> Float[Array, "row position"]:
     flat = [values.reshape(*values.shape[:2], -1) for values in inputs.values()]
-    return sum((part**2).sum(-1) for part in flat) / sum(part.shape[-1] for part in flat)
+    squares = jnp.stack([inner(part, part) for part in flat])
+    return squares.sum(0) / sum(part.shape[-1] for part in flat)
 
 
 def _layer_norm(width: int, rngs: nnx.Rngs) -> nnx.LayerNorm:

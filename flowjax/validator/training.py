@@ -119,7 +119,8 @@ def fit_validator(
     Each epoch is saved to the file `checkpoint`, and a fit goes on from what it finds there.
     """
     learner = new_learner(_untrained(train, network, settings.seed), settings, mesh)
-    best, ranks = learner.average, []
+    best = learner.average
+    ranks: list[tuple[float, float]] = []
     if checkpoint and checkpoint.is_file():
         restored, ranks = _restore(checkpoint, (learner, best))
         learner, best = replicate(restored, mesh)
@@ -208,5 +209,5 @@ def _save(path: Path, tree: Any, ranks: list[tuple[float, float]]) -> None:
 def _restore(path: Path, like: Any) -> tuple[Any, list[Any]]:
     structure = jax.tree.structure(like)
     with np.load(path, allow_pickle=False) as saved:
-        leaves = [saved[f"arr_{index}"] for index in range(structure.num_leaves)]
+        leaves = [saved[f"arr_{index}"] for index in range(len(jax.tree.leaves(like)))]
         return jax.tree.unflatten(structure, leaves), list(map(tuple, saved["ranks"].tolist()))

@@ -75,7 +75,8 @@ def _lines(file: IO[str]) -> Iterator[Numbered]:
 
 
 def _line_records(lines: Iterator[Numbered], path: Path) -> Iterator[Row]:
-    rows, unreadable = (_parse_line(*line) for line in lines), []
+    rows = (_parse_line(*line) for line in lines)
+    unreadable: list[UnreadableRow] = []
     for row in rows:
         if not isinstance(row, UnreadableRow):
             yield from chain(unreadable, [row], rows)
