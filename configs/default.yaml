@@ -15,10 +15,10 @@ flow:
   seed: 0
 validator:
   network: causal
-  channels: [signatures, coordinates, attention, states, confidence, copying]
-  embedding_width: 16
+  channels: [signatures, attention, states, confidence, copying]
+  embedding_width: 32
   gru_width: 32
-  dropout: 0.1
+  dropout: 0.3
   mlp_width: 256 # flat network only
   pooling: max # flat network only
 training:
@@ -28,7 +28,7 @@ training:
   batch_rows: 32
   epochs: 100
   patience: 3
-  averaging: 0.0
+  averaging: 0.997
   use_spans: true
   test_share: 0.2
   validation_share: 0.2

@@ -23,7 +23,7 @@ from flowjax.data.tokenizing import Answer
 from flowjax.errors import DataError
 from flowjax.evidence.channels import Evidence
 from flowjax.evidence.lanes import Lanes, lane_evidence, lane_states, own_size, watch
-from flowjax.evidence.names import available_channels
+from flowjax.evidence.names import CHANNELS
 from flowjax.flow.frames import Frames, fit_frames
 from flowjax.flow.settings import FlowSettings
 from flowjax.language_model import LanguageModel
@@ -130,10 +130,9 @@ class Extractor:
         self, rows: Rows, progress: bool = False, skip: int = 0
     ) -> Iterator[Reading | Skipped]:
         """Each row after the first `skip` with every channel, in input order."""
-        channels = available_channels(self.settings)
 
         def process(chunk: Sequence[Numbered], advance: Advance) -> list[Reading | Skipped]:
-            results = dict(self.read_unordered([row for _, row in chunk], channels, advance))
+            results = dict(self.read_unordered([row for _, row in chunk], CHANNELS, advance))
             return [results[index] for index in range(len(chunk))]
 
         def refuse(row: Row, error: RowError) -> Skipped:

@@ -15,7 +15,6 @@ from flowjax import bundled
 from flowjax.data.rows import Row
 from flowjax.evaluation.baselines import Probes
 from flowjax.evidence.channels import channel_shapes
-from flowjax.evidence.names import available_channels
 from flowjax.models.architecture import Architecture
 from flowjax.recipe import Recipe
 from flowjax.validator.calibration import Calibration, Curve
@@ -26,8 +25,8 @@ SHARED = "six answers to a context"
 
 
 def untrained_validator(arch: Architecture, config: flowjax.Config) -> flowjax.Validator:
-    shapes = channel_shapes(arch, config.flow)
-    read = {name: shapes[name] for name in config.validator.reads(available_channels(config.flow))}
+    shapes = channel_shapes(arch)
+    read = {name: shapes[name] for name in config.validator.reads}
     return flowjax.Validator(arch.blocks, config.validator, read, rngs=nnx.Rngs(0))
 
 

@@ -20,7 +20,7 @@ from flowjax.validator.training import new_learner, train_epoch
 
 def epochs(bench: Bench) -> None:
     """On random evidence, for answers of 4 to 32 tokens."""
-    random, shapes = np.random.default_rng(bench.seed), channel_shapes(bench.model.arch, PAPER.flow)
+    random, shapes = np.random.default_rng(bench.seed), channel_shapes(bench.model.arch)
     samples = [
         Sample({n: random.random((size, *s), np.float32) for n, s in shapes.items()}, index % 2)
         for index, size in enumerate(random.integers(5, 34, round(512 * bench.scale)))

@@ -35,11 +35,10 @@ def state_blocks(blocks: int) -> list[int]:
     return [max(round(depth * blocks), 1) - 1 for depth in STATE_DEPTHS]
 
 
-def channel_shapes(arch: Architecture, settings: FlowSettings) -> dict[str, tuple[int, ...]]:
+def channel_shapes(arch: Architecture) -> dict[str, tuple[int, ...]]:
     """The shape of each channel at one position."""
     return {
         "signatures": (arch.blocks, len(SIGNATURES)),
-        "coordinates": (arch.blocks, settings.rank),
         "attention": (arch.blocks, arch.heads * len(_MARKED)),
         "states": (len(STATE_DEPTHS), arch.dim),
         "confidence": (3,),
@@ -90,8 +89,6 @@ class Gatherer:
         else:
             last = monitor.boundary(len(views), states[-1])
             signatures = jax.vmap(partial(signatures_from_views, monitor))(views, last, valid)
-            ends = [view.entry for view in views[1:]] + [last]
-            evidence["coordinates"] = jnp.stack([end.coordinates for end in ends], axis=2)
         return evidence | {"signatures": signatures.swapaxes(1, 2)}
 
     def _monitor(self) -> Monitor | None:

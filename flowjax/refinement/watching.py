@@ -52,7 +52,7 @@ class Watcher(Rider):
     def blank_log(self, arch: Architecture, prompt_roles: Tokens, positions: int) -> Log:
         context, question = (np.sum(prompt_roles == role) for role in _PARTS[1:3])
         edges = np.cumsum([np.argmax(prompt_roles > 0), context, question])
-        shapes = channel_shapes(arch, self.settings)
+        shapes = channel_shapes(arch)
         return Log(
             np.array([*edges, len(prompt_roles)], np.int32),
             np.zeros(positions, np.float32),

@@ -23,6 +23,8 @@ Shapes = Mapping[str, tuple[int, ...]]
 INVALID = -1e30
 # The share of its past that recent suspicion keeps at each token.
 _PERSISTENCE = 0.8
+# A short answer is judged as a whole. Past this length that overfits, and the peak takes over.
+_WHOLE_POSITIONS = 36
 
 
 class Trail(NamedTuple):
@@ -77,6 +79,7 @@ class CausalNetwork(nnx.Module):
         self.answer_head = linear(settings.gru_width + width + 2, 1, rngs)
         # It starts from the peak alone, which the many token labels train well.
         self.answer_head.kernel[...] *= 0
+        self.peak_offset = nnx.Param(jnp.full(1, -1.0, jnp.float32))
 
     @property
     def memory_width(self) -> int:
@@ -109,6 +112,8 @@ class CausalNetwork(nnx.Module):
         recents = _recent(recent, jax.nn.softplus(tokens), valid & (counts > 1))
         peaks, some = jnp.maximum(lax.cummax(recents, axis=1), peak), jnp.maximum(counts, 1)
         summary = [states[:, 1:], totals / some, jnp.log(some), peaks]
+        whole = self.answer_head(jnp.concatenate(summary, axis=-1))
+        fade = jnp.minimum(_WHOLE_POSITIONS / some, 1) ** 2
 
         def total_logit(embedded: Array) -> Array:
             after = self.gru.step(states[:, :-1], self.gru.input(embedded))
@@ -118,7 +123,7 @@ class CausalNetwork(nnx.Module):
         remembered = [states[:, 1:] - self.gru.initial[...], totals, recents, peaks, counts]
         return Trail(
             jnp.concatenate(remembered, axis=-1),
-            (peaks + self.answer_head(jnp.concatenate(summary, axis=-1)))[..., 0],
+            (peaks + self.peak_offset[...] + fade * whole)[..., 0],
             tokens[..., 0],
             tokens + lax.stop_gradient(shares - shares.max(axis=-1, keepdims=True)),
             novelty(inputs),

@@ -11,9 +11,9 @@ from flowjax.evidence.names import CHANNELS, Channel
 class ValidatorSettings:
     network: Literal["causal", "flat"] = "causal"
     channels: tuple[Channel, ...] = CHANNELS
-    embedding_width: int = 16
+    embedding_width: int = 32
     gru_width: int = 32
-    dropout: float = 0.1
+    dropout: float = 0.3
     mlp_width: int = 256
     pooling: Literal["max", "logsumexp"] = "max"
 
@@ -27,12 +27,10 @@ class ValidatorSettings:
     def causal(self) -> bool:
         return self.network == "causal"
 
-    def reads(self, available: tuple[str, ...]) -> tuple[str, ...]:
+    @property
+    def reads(self) -> tuple[Channel, ...]:
         """The flat network is the paper's, and reads nothing but the signatures."""
-        wanted = self.channels if self.causal else ("signatures",)
-        if not (found := tuple(name for name in wanted if name in available)):
-            raise ConfigError(f"These flow settings give none of the channels {wanted}.")
-        return found
+        return self.channels if self.causal else ("signatures",)
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class TrainingSettings:
     batch_rows: int = 32
     epochs: int = 100
     patience: int | None = 3
-    averaging: float = 0.0
+    averaging: float = 0.997
     use_spans: bool = True
     test_share: float = 0.2
     validation_share: float = 0.2

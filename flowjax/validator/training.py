@@ -139,7 +139,7 @@ def fit_validator(
 
 def _untrained(train: Sequence[Sample], network: ValidatorSettings, seed: int) -> Validator:
     first = train[0].evidence
-    shapes = {name: first[name].shape[1:] for name in network.reads(tuple(first))}
+    shapes = {name: first[name].shape[1:] for name in network.reads}
     validator = Validator(first["signatures"].shape[1], network, shapes, rngs=nnx.Rngs(seed))
     for name in shapes:
         validator.moments[name][...] = _moments(train, name)

@@ -22,4 +22,6 @@ def planted_samples(count, seed, spans=False):
 def planted_fit(epochs=20, **options):
     settings = TrainingSettings(learning_rate=0.01, batch_rows=8, epochs=epochs)
     sets = planted_samples(90, 0, spans=True), planted_samples(30, 1)
-    return fit_validator(*sets, ValidatorSettings(), settings, make_mesh(), **options)
+    return fit_validator(
+        *sets, ValidatorSettings(channels=("signatures",)), settings, make_mesh(), **options
+    )

@@ -10,7 +10,7 @@ from flax import nnx
 from flowjax import Validator, ValidatorSettings
 from flowjax.validator.scoring import position_tokens
 
-PAPER = ValidatorSettings("flat", embedding_width=128, gru_width=256)
+PAPER = ValidatorSettings("flat", embedding_width=128, gru_width=256, dropout=0.1)
 GRID = jnp.exp(jax.random.normal(jax.random.key(0), (2, 3, 6, 10)))
 apply = jax.jit(Validator.__call__)
 
