@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from flowjax.author import Author, Written
-from flowjax.data.batching import Tokens, chunks, lane_width
+from flowjax.data.batching import Tokens, chunks, lane_width, round_up
 from flowjax.data.rows import Row, RowError, read_request
 from flowjax.decoding.pool import Cache, Job, Prefix, copy_prefixes, filled_to, job_rows
 from flowjax.decoding.scheduler import Arrival
@@ -146,9 +146,10 @@ class Drafter:
         planned = [(case, prefix, self._plan(case)) for case, prefix in answered]
         self._advance(sum(not branches for *_, branches in planned))
         model = self._author.model
-        # A CPU gains nothing from calibrating several clamps at once, and would pay for padding.
-        size = model.mesh.shape["data"] * (1 if model.decoder.target.on_cpu else 16)
-        for group in chunks((item for item in planned if item[2]), size):
+        shards, on_cpu = model.mesh.shape["data"], model.decoder.target.on_cpu
+        for group in chunks((item for item in planned if item[2]), shards * (4 if on_cpu else 16)):
+            # A CPU pays for padding, and an accelerator for each shape that it compiles.
+            size = round_up(len(group), shards, 4) if on_cpu else shards * 16
             cases, prefixes, plans = zip(*filled_to(size, group), strict=True)
             capacity = lane_width(max(len(prefix.slots) for prefix in prefixes), halves_from=256)
             copied = copy_prefixes(cache, prefixes, capacity, model.mesh)

@@ -1,4 +1,4 @@
-"""Fits the detector that ships in the wheel to the stores of `capture`, and prints its figures.
+"""Fits the detector that ships in the wheel to the stores of `capture`.
 
 python -m experiments.bundled.train DATA --work runs/bundled
 """
@@ -6,9 +6,9 @@ python -m experiments.bundled.train DATA --work runs/bundled
 from pathlib import Path
 
 import flowjax
-from experiments.bundled import sets, stores
+from experiments.bundled import stores
 from flowjax import bundled
-from flowjax.cli import summaries, tables
+from flowjax.cli import summaries
 
 ABOUT = {
     "data": [
@@ -35,20 +35,6 @@ def main() -> None:
     detector.card |= ABOUT
     detector.save(args.out)
     print(summaries.train(detector, args.out), f"\nRepair: {detector.calibration.repair}")
-    for name, part in detector.card["test"]["groups"].items():
-        print(name, {scorer: tables.figure(found) for scorer, found in part["auroc"].items()})
-
-    ragtruth, mixed = flowjax.SignatureStore(args.work / "ragtruth"), sets.mixed_sources(args.data)
-    parts = {
-        "RAGTruth": lambda _: True,
-        "RAGTruth's QA sources that have a hallucinated answer": lambda row: (
-            row["group"] == "RAGTruth QA" and row["source_id"] in mixed
-        ),
-    }
-    for name, wanted in parts.items():
-        rows = (at for at, item in enumerate(ragtruth) if item.row["split"] == "test")
-        found = detector.evaluate(ragtruth.subset(at for at in rows if wanted(ragtruth[at].row)))
-        print(f"\n{name}: {tables.detection(found)}")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,9 @@ from flowjax.validator.calibration import RepairRule
 _FIXES_PER_BREAK = 3
 _LONGEST_GROWTH = 1.25
 _LEAST_ROWS = 30
-_THRESHOLDS = np.arange(19, 1, -1) / 20
+# The last fixes come from low scores, where most of the decoding is wasted.
+_NEARLY = 0.85
+_THRESHOLDS = np.arange(19, 4, -1) / 20
 _MARGINS = np.arange(16, 0, -1) / 4
 
 LOWEST_THRESHOLD = float(_THRESHOLDS.min())
@@ -37,9 +39,9 @@ def choose_rules(trials: Sequence[Trial]) -> dict[str, RepairRule]:
 
 
 def _best_rule(trials: Sequence[Trial]) -> RepairRule | None:
-    """The most net fixes at three for each break. Of equals, the one that does least."""
+    """Of the rules with nearly the most net fixes, at three a break, the one that tries least."""
     _, score, gain, before, after, old, new = map(np.array, zip(*trials, strict=True))
-    best, most = None, 0
+    gains = {}
     for threshold in _THRESHOLDS:
         for margin in _MARGINS:
             replaced = (score >= threshold) & (gain >= margin)
@@ -47,6 +49,7 @@ def _best_rule(trials: Sequence[Trial]) -> RepairRule | None:
             growth = np.where(replaced, new, old).sum() / old.sum()
             # One break is added, since the best of many rules looks better than it is.
             pays = fixed >= _FIXES_PER_BREAK * (broken + 1) and growth <= _LONGEST_GROWTH
-            if pays and fixed - broken > most:
-                best, most = RepairRule(float(threshold), float(margin)), fixed - broken
-    return best
+            if pays:
+                gains[RepairRule(float(threshold), float(margin))] = fixed - broken
+    good = (rule for rule, net in gains.items() if net >= _NEARLY * max(gains.values()))
+    return max(good, key=lambda rule: (rule.threshold, gains[rule], rule.margin), default=None)
