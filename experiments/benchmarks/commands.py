@@ -1,24 +1,13 @@
-"""Whole processes, with their imports, loading and peak memory. It needs GNU time."""
+"""Whole processes, with their imports, loading and peak memory."""
 
 import json
-import os
-import subprocess
-import sys
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import flowjax
 from experiments.benchmarks.audit import best_batch_size
 from experiments.benchmarks.bench import SHORT, Bench
+from experiments.benchmarks.processes import Process, run_module
 from flowjax.data.rows import Row, read_request
-
-
-class Process(NamedTuple):
-    seconds: float
-    gigabytes: float
-
-    def __str__(self) -> str:
-        return f"{self.seconds:.2f} s, {self.gigabytes:.2f} GB"
 
 
 def side_by_side(bench: Bench) -> None:
@@ -96,17 +85,8 @@ def _files(bench: Bench, name: str, rows: list[Row]) -> list[Any]:
 
 
 def _run(bench: Bench, module: str, *words: Any) -> Process:
-    # Through `time`, since a direct child would count this process's memory as its own.
-    usage, cache = bench.scratch / "usage", {"JAX_COMPILATION_CACHE_DIR": str(_cache(bench))}
-    command = ["time", "--format=%e %M", f"--output={usage}", sys.executable, "-m", module, *words]
-    subprocess.run(list(map(str, command)), env=os.environ | cache, check=True, capture_output=True)
-    seconds, kilobytes = map(float, usage.read_text().split())
-    return Process(seconds, kilobytes * 1024 / 1e9)
-
-
-def _cache(bench: Bench) -> Path:
-    return bench.scratch / "compiled"
+    return run_module(bench.scratch, module, *words)
 
 
 def _compiled(bench: Bench) -> int:
-    return len(list(_cache(bench).glob("*-cache")))
+    return len(list(bench.scratch.glob("compiled/*-cache")))

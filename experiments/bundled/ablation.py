@@ -2,8 +2,8 @@
 
 python -m experiments.bundled.ablation DATA --work runs/bundled
 
-Channels were chosen with `--split validation`. To keep the fits short, they train on own QA answers
-and RAGTruth only, for a few epochs. The preset and wider frames need the model, and get fewer rows.
+To keep the fits short, they train on RAGTruth and a third of the own QA questions, for a few
+epochs. The preset and wider frames need the model, and get fewer rows.
 """
 
 from collections.abc import Sequence
@@ -22,8 +22,8 @@ from flowjax.validator.selection import auroc
 from flowjax.validator.training import fit_validator
 
 OWN, QA, SUMMARY = GROUPS = "own QA", "RAGTruth QA", "RAGTruth Summary"
-EPOCHS = 4
-FEW = {"train": 600, "validation": 150, "test": 400}  # own answers, without rivals
+EPOCHS, QUESTIONS = 4, 1000
+FEW = {"train": 400, "validation": 100, "test": 300}  # own answers, without rivals
 DEFAULT = flowjax.load_config({"training": {"epochs": EPOCHS}})
 
 
@@ -90,7 +90,9 @@ def main() -> None:
         for split, count in FEW.items()
         for i in [i for i in firsts if i.row["split"] == split][:count]
     ]
-    pairs, channels = usable(items), DEFAULT.validator.channels
+    later = {f"qa-{line}" for line in sets.QA["train"][QUESTIONS:]}
+    pairs = usable([item for item in items if item.row.get("id") not in later])
+    channels, longer = DEFAULT.validator.channels, flowjax.load_config({"training": {"epochs": 12}})
 
     def show(
         name: str, pairs: list, config: flowjax.Config, trained: Sequence[str] = GROUPS
@@ -111,10 +113,14 @@ def main() -> None:
         for name in channels:
             show(f"Without `{name}`", pairs, reading([c for c in channels if c != name]))
         show("Signatures alone", pairs, reading(["signatures"]))
+        show(
+            "Signatures alone, on all own QA",
+            usable([i for i in items if i.row["group"] == OWN]),
+            reading(["signatures"], longer),
+        )
     if wanted("transfer"):
         show("Trained on own QA alone", pairs, DEFAULT, [OWN])
         show("Trained on RAGTruth alone", pairs, DEFAULT, [QA, SUMMARY])
-    longer = flowjax.load_config({"training": {"epochs": 12}})
     if wanted("frames"):
         wide = flowjax.load_config({"flow": {"rank": 32, "competitors": 32}}, longer)
         for rank, own in [(8, usable(few)), (32, read_again(few, wide, args.work / "wide"))]:

@@ -46,7 +46,7 @@ def demo_repair(rows: Sequence[Row]) -> str:
             lines.append(_indented(f"REPAIRED ({row['score']:.2f}): {row['answer']}"))
         else:
             lines.append(_indented("left as it was"))
-    return "\n".join(lines)
+    return "\n".join([*lines, "", "A repair is a likelier answer, and can itself be wrong."])
 
 
 def audit(tally: Tally, out: Path) -> str:
