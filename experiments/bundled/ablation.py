@@ -23,7 +23,7 @@ from flowjax.validator.training import fit_validator
 
 OWN, QA, SUMMARY = GROUPS = "own QA", "RAGTruth QA", "RAGTruth Summary"
 EPOCHS, QUESTIONS = 4, 1000
-FEW = {"train": 400, "validation": 100, "test": 300}  # own answers, without rivals
+FEW = {"train": 240, "validation": 60, "test": 200}  # own answers, without rivals
 DEFAULT = flowjax.load_config({"training": {"epochs": EPOCHS}})
 
 

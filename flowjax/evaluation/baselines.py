@@ -14,9 +14,6 @@ from flowjax.validator.logistic import fit_logistic
 from flowjax.validator.selection import auroc
 from flowjax.validator.targets import Sample
 
-# What the baselines read, whether or not the validator does.
-BASELINE_CHANNELS = ("confidence", "copying", "states")
-
 _PROBED = STATE_DEPTHS.index(0.75)
 _PROBES = ("prompt_probe", "hidden_state_probe")
 _PRECISIONS = (3e1, 3e2, 3e3, 3e4)
