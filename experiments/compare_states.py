@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 import flowjax
-from flowjax.store import store_folder
 
 
 def main() -> None:
@@ -24,22 +23,23 @@ def main() -> None:
     rows = [row for row in flowjax.read_rows(args.data / "ragtruth") if row["group"] == "QA"]
     sources = sorted({row["source_id"] for row in rows if row["label"]})[: args.sources]
     rows = [row for row in rows if row["source_id"] in sources]
-    model = flowjax.LanguageModel(args.model, dtype="float32")
+    model = flowjax.LanguageModel(args.model)
     print(f"{len(rows)} answers to {len(sources)} sources")
     for states in ("normalised", "raw"):
         store = args.work / states
-        if not store_folder(store).manifest.is_file():
-            flowjax.extract(rows, store, model=model, config={"flow": {"states": states}})
-        tests = [
-            flowjax.train(store, config={"training": {"seed": seed, "test_share": 0.3}}).card[
-                "test"
-            ]
+        flowjax.extract(rows, store, model=model, config={"flow": {"states": states}})
+        configs = [
+            {
+                "validator": {"channels": ["signatures"]},
+                "training": {"seed": seed, "test_share": 0.3},
+            }
             for seed in range(args.splits)
         ]
+        tests = [flowjax.train(store, config=config).card["test"] for config in configs]
         for scorer in tests[0]["auroc"]:
             values = [test["auroc"][scorer]["value"] for test in tests]
             print(
-                f"{states:11}{scorer:13} mean AUROC {np.mean(values):.3f} of {values}", flush=True
+                f"{states:11}{scorer:19} mean AUROC {np.mean(values):.3f} of {values}", flush=True
             )
 
 

@@ -2,5 +2,5 @@
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 data: data/halueval/dialogue_data.json
 out: runs/small/dialogue
-rows: 400
+rows: 200
 labels: supplied

@@ -2,5 +2,5 @@
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 data: data/halueval/general_data.json
 out: runs/small/general
-rows: 400
+rows: 200
 labels: supplied

@@ -2,7 +2,7 @@
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 data: data/halueval/qa_data.json
 out: runs/small/qa
-rows: 400
+rows: 200
 labels: gold
 match: plain
 max_new_tokens: 32

@@ -2,5 +2,5 @@
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 data: data/halueval/summarization_data.json
 out: runs/small/summarization
-rows: 100
+rows: 60
 labels: supplied
