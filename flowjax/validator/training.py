@@ -17,7 +17,7 @@ from flowjax.data.batching import chunks, grouped
 from flowjax.errors import ConfigError
 from flowjax.evidence.channels import Evidence
 from flowjax.models.sharding import replicate, shard_rows, to_host
-from flowjax.validator.networks import Mask
+from flowjax.validator.networks import Mask, Shapes
 from flowjax.validator.scoring import score_answers
 from flowjax.validator.selection import auroc
 from flowjax.validator.settings import TrainingSettings, ValidatorSettings
@@ -139,7 +139,7 @@ def fit_validator(
 
 def _untrained(train: Sequence[Sample], network: ValidatorSettings, seed: int) -> Validator:
     first = train[0].evidence
-    shapes = {name: first[name].shape[1:] for name in network.reads}
+    shapes: Shapes = {name: first[name].shape[1:] for name in network.reads}
     validator = Validator(first["signatures"].shape[1], network, shapes, rngs=nnx.Rngs(seed))
     for name in shapes:
         validator.moments[name][...] = _moments(train, name)
