@@ -1,5 +1,9 @@
 """The primitives that keep the geometry precise and differentiable."""
 
+from collections.abc import Callable
+from functools import partial
+
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
@@ -29,6 +33,15 @@ def contract(subscripts: str, activations: Array, weights: Array) -> Array:
 def inner(a: Float[Array, "*lead dim"], b: Float[Array, "*lead dim"]) -> Float[Array, " *lead"]:
     """Of wide vectors. As a product and a sum, a CPU takes 15 times as long over a lone lane."""
     return exact_einsum("...d,...d->...", a, b)
+
+
+def factorise_each(
+    function: Callable[[Array], Array], matrices: Float[Array, "*lead row column"]
+) -> Array:
+    """A CPU's batched factorisations wait on its thread pool, so two at once can deadlock."""
+    flat = matrices.reshape(-1, *matrices.shape[-2:])
+    found = lax.platform_dependent(flat, cpu=partial(lax.map, function), default=jax.vmap(function))
+    return found.reshape(*matrices.shape[:-2], *found.shape[1:])
 
 
 def root(squared: Float[Array, " *shape"]) -> Float[Array, " *shape"]:

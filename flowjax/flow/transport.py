@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from flowjax.flow.numerics import exact_einsum
+from flowjax.flow.numerics import exact_einsum, factorise_each
 from flowjax.flow.windows import Windows
 
 Frame = Float[ArrayLike, "*lead dim rank"]
@@ -14,9 +14,13 @@ Frame = Float[ArrayLike, "*lead dim rank"]
 @jax.jit
 def procrustes(source: Frame, target: Frame) -> Float[Array, "*lead rank rank"]:
     """The orthogonal `R` that best carries coordinates in `source` to `target`: `p -> R @ p`."""
-    with jax.default_matmul_precision("highest"):
-        left, _, right = jnp.linalg.svd(overlap(source, target), full_matrices=False)
-    return exact_einsum("...ij,...jk->...ik", left, right)
+
+    def nearest_rotation(matrix: Array) -> Array:
+        with jax.default_matmul_precision("highest"):
+            left, _, right = jnp.linalg.svd(matrix, full_matrices=False)
+        return exact_einsum("ij,jk->ik", left, right)
+
+    return factorise_each(nearest_rotation, overlap(source, target))
 
 
 @jax.jit

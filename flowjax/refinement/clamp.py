@@ -14,7 +14,7 @@ from flowjax.decoding.riders import Rider
 from flowjax.decoding.sampling import Sampling
 from flowjax.decoding.state import DecodeState, Rows, rollback
 from flowjax.flow.centres import masked_median
-from flowjax.flow.numerics import exact_einsum, length
+from flowjax.flow.numerics import exact_einsum, factorise_each, length
 from flowjax.flow.readout import top_tokens
 from flowjax.flow.subspace import fit_subspace
 from flowjax.models.blocks import Stream
@@ -91,20 +91,20 @@ def calibrate_clamp(
     states = jnp.stack([*run.observed, run.final], axis=1)
     unembedding, rank = model.unembedding, min(settings.rank, model.arch.dim)
 
-    def one_site(states: Array, positions: Array, start: Array, block: Array) -> tuple[Array, ...]:
-        entering, leaving = states[block], states[block + 1]
-        count = min(settings.competitors + 1, len(unembedding))
-        tokens = top_tokens(leaving[start - positions[0]], unembedding, count)
-        top, rivals = jnp.split(unembedding[tokens].astype(jnp.float32), [1])
-        # Two tokens with one row give NaN here, which the fit leaves out.
-        basis = fit_subspace((top - rivals) / length(top - rivals)[:, None], rank)
-        sizes = length(exact_einsum("pd,dk->pk", leaving - entering, basis))
-        earlier = positions < start
-        reference = masked_median(sizes[:, None], earlier)[0]
-        return basis, jnp.where(earlier.any(), settings.band * reference, jnp.inf)
+    entering, leaving = (states[jnp.arange(len(blocks))[:, None], blocks + at] for at in (0, 1))
+    deciding = jnp.take_along_axis(leaving, (starts - positions[:, 0])[:, None, None, None], axis=2)
+    tokens = top_tokens(
+        deciding[:, :, 0], unembedding, min(settings.competitors + 1, len(unembedding))
+    )
+    top, rivals = jnp.split(unembedding[tokens].astype(jnp.float32), [1], axis=2)
+    # Two tokens with one row give NaN here, which the fit leaves out.
+    directions = (top - rivals) / length(top - rivals)[..., None]
+    bases = factorise_each(partial(fit_subspace, rank=rank), directions)
 
-    each_site = jax.vmap(one_site, (None, None, None, 0))
-    return Clamp(blocks, starts, *jax.vmap(each_site)(states, positions, starts, blocks))
+    sizes = length(exact_einsum("rspd,rsdk->rpsk", leaving - entering, bases))
+    earlier = positions < starts[:, None]
+    bands = settings.band * jax.vmap(masked_median)(sizes, earlier)
+    return Clamp(blocks, starts, bases, jnp.where(earlier.any(axis=1)[:, None], bands, jnp.inf))
 
 
 def refine(
