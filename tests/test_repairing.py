@@ -110,7 +110,11 @@ def test_regeneration_retraces_a_greedy_answer_and_not_a_sampled_one(repairer, a
 def test_rounds_go_on_from_the_last_repair_within_one_budget(repairer, answers):
     once, staged = repairer.refine(answers), repairer.refine(answers, rounds=3)
     assert (scores(staged) <= scores(once) + 1e-5).all()
-    assert max(len(row["repair"]["steps"]) for row in staged) > 1
+    again = [
+        a["repair"]["candidates"] < b["repair"]["candidates"]
+        for a, b in zip(once, staged, strict=True)
+    ]
+    assert any(again) and again == [row["repair"]["action"] == "replaced" for row in once]
     spent = [
         r["repair"]["tokens_decoded"] for r in repairer.refine(answers, rounds=3, token_budget=14)
     ]
