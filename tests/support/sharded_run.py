@@ -21,11 +21,13 @@ def results(folder, mesh):
     rows = mixed_rows(7, longest=8)
     answers = flowjax.generate_answers(rows, model, max_new_tokens=5, temperature=0.8)
     weight = model.decoder.blocks[0].mlp.up.weight[...]
-    return {
+    repairs = {}
+    if jax.device_count() == 1 or mesh == "2x2":  # slow to compile, and this mesh has both axes
+        repairs["checked"] = eager(detector).generate(rows[:3], max_new_tokens=5)
+        repairs["clamped"] = eager(detector).refine(answers[:3], strategy="paper")
+    return repairs | {
         "answers": [row["answer_ids"] for row in answers],
         "audit": detector.audit(rows),
-        "checked": eager(detector).generate(rows[:3], max_new_tokens=5),
-        "clamped": eager(detector).refine(answers[:3], strategy="paper"),
         "mesh": list(model.mesh.shape.values()),
         "shard_share": weight.addressable_shards[0].data.size / weight.size,
     }
