@@ -2,9 +2,10 @@ import os
 import tempfile
 
 # Before JAX starts. Tests that need several devices set up processes of their own.
-os.environ["JAX_PLATFORMS"] = "cpu"
-# The models are tiny, so nearly all of the time would go to optimising their code.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+if os.environ.setdefault("JAX_PLATFORMS", "cpu") == "cpu":
+    # The models are tiny, so nearly all of the time would go to optimising their code.
+    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share a GPU
 # One cache for this run's workers and child processes, in place of the user's own.
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _COMPILED = tempfile.TemporaryDirectory(prefix="flowjax-tests-", ignore_cleanup_errors=True)

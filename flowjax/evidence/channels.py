@@ -1,6 +1,5 @@
 """The channels of evidence. Audits and the decode loop both compute them here."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,8 +21,6 @@ from flowjax.models.decoder import Decoder, Observe, Pass
 
 # Channel -> its values. After any leading axes, one entry for each monitored position.
 Evidence = dict[str, Any]
-# From every slot of a lane to its monitored ones.
-Pick = Callable[[Array], Array]
 
 # The shares of the depth at which the `states` channel is read.
 STATE_DEPTHS = (0.625, 0.75)
@@ -53,14 +50,12 @@ class Gatherer:
     model: Decoder
     frames: Frames | None
     settings: FlowSettings
-    pick: Pick = lambda stream: stream
 
     @property
     def observe(self) -> Observe:
         monitor = self._monitor()
 
         def keep(block: int, *wide: Array) -> tuple:
-            wide = tuple(map(self.pick, wide))
             return wide, monitor and jax.vmap(partial(monitor.block, block))(*wide)
 
         return keep
@@ -70,8 +65,8 @@ class Gatherer:
         norms, monitor = self.model.boundary_norms(), self._monitor()
         wide, views = zip(*run.observed, strict=True)
         entering, attention, mlp = zip(*wide, strict=True)
-        states = [*entering, self.pick(run.final)]
-        shares = jnp.stack([self.pick(share) for share in run.shares], axis=2)
+        states = [*entering, run.final]
+        shares = jnp.stack(run.shares, axis=2)
         read = [norms.centred(b + 1, states[b + 1]) for b in state_blocks(len(views))]
         evidence = {
             "attention": shares.reshape(*shares.shape[:3], -1),

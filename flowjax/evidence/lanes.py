@@ -17,7 +17,7 @@ from flowjax.flow.frames import Frames
 from flowjax.flow.settings import FlowSettings
 from flowjax.models.blocks import KeysValues
 from flowjax.models.decoder import Decoder
-from flowjax.models.layout import Layout
+from flowjax.models.layout import Layout, pick
 
 # Positions go through the output head this many at a time, so logits are never all held.
 _HEAD_CHUNK = 128
@@ -34,9 +34,6 @@ class Lanes(NamedTuple):
     previous: Int[Array, "lane position"]  # the position that decided this one's token
     valid: Bool[Array, "lane position"]
 
-    def pick(self, stream: Array) -> Array:
-        return _gather(stream, self.watched)
-
 
 @partial(jax.jit, static_argnames=("settings", "channels", "keep_cache"))
 def lane_evidence(
@@ -48,13 +45,15 @@ def lane_evidence(
     keep_cache: bool = False,
 ) -> tuple[Evidence, tuple[KeysValues, ...] | None]:
     """The audit step. Channels that are not asked for cost nothing."""
-    gatherer = Gatherer(model, frames, settings, lanes.pick)
+    gatherer = Gatherer(model, frames, settings)
     marks = role_marks(lanes.roles) if "attention" in channels else None
-    run = model.run(lanes.ids, lanes.layout, observe=gatherer.observe, marks=marks)
+    run = model.run(
+        lanes.ids, lanes.layout, observe=gatherer.observe, marks=marks, watched=lanes.watched
+    )
     slots, watched = jnp.arange(lanes.ids.shape[1]), lanes.watched[..., None]
     earlier = (slots < watched) & (watched < lanes.layout.reach[:, None])
     evidence = gatherer.block_channels(run, lanes.valid) | {
-        "confidence": _confidence(model, lanes.pick(run.final), lanes),
+        "confidence": _confidence(model, run.final, lanes),
         "copying": copying(lanes.ids, lanes.before, lanes.roles, lanes.watched, earlier),
     }
     return {name: evidence[name] for name in channels}, run.cache if keep_cache else None
@@ -62,8 +61,8 @@ def lane_evidence(
 
 @jax.jit
 def lane_states(model: Decoder, lanes: Lanes) -> Float[Array, "lane position boundary dim"]:
-    run = model.run(lanes.ids, lanes.layout, observe=lambda _, h, *__: lanes.pick(h))
-    return jnp.stack([*run.observed, lanes.pick(run.final)], axis=2)
+    run = model.run(lanes.ids, lanes.layout, observe=lambda _, h, *__: h, watched=lanes.watched)
+    return jnp.stack([*run.observed, run.final], axis=2)
 
 
 def watch(batch: Batch, watched: Sequence[Tokens], packed: bool) -> tuple[Lanes, list[Tokens]]:
@@ -114,11 +113,7 @@ def _confidence(
         part.swapaxes(0, 1).reshape(count, positions, *part.shape[3:])
         for part in lax.map(read, (cut(final), cut(lanes.valid)))
     )
-    logits = model.token_logits(_gather(final, lanes.previous), lanes.pick(lanes.ids))
-    chances = logits - _gather(normalisers, lanes.previous)
-    return confidence(jnp.where(lanes.pick(lanes.roles) == Role.ANSWER, chances, 0), ahead)
-
-
-def _gather(stream: Array, indices: Int[Array, "lane position"]) -> Array:
-    indices = indices.reshape(*indices.shape, *[1] * (stream.ndim - 2))
-    return jnp.take_along_axis(stream, indices, axis=1, mode="promise_in_bounds")
+    logits = model.token_logits(pick(final, lanes.previous), pick(lanes.ids, lanes.watched))
+    chances = logits - pick(normalisers, lanes.previous)
+    in_answer = pick(lanes.roles, lanes.watched) == Role.ANSWER
+    return confidence(jnp.where(in_answer, chances, 0), ahead)

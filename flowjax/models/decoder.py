@@ -18,7 +18,7 @@ from flowjax.models.attention import Marks
 from flowjax.models.blocks import Block, KeysValues, Shares, Stream
 from flowjax.models.kernels import Target
 from flowjax.models.layers import Fill, Norm, Weight, project, soft_cap
-from flowjax.models.layout import Layout
+from flowjax.models.layout import Layout, pick
 from flowjax.models.sharding import row_wise
 
 # (block, state entering it, attention injection, MLP injection) -> what to keep
@@ -104,8 +104,12 @@ class Decoder(nnx.Module):
         observe: Observe | None = None,
         edit: Edit | None = None,
         marks: Marks | None = None,
+        watched: Int[Array, "batch position"] | None = None,
     ) -> Pass:
-        """Run the blocks. With a `cache`, tokens are written at their positions and read it."""
+        """Run the blocks. With a `cache`, tokens are written at their positions and read it.
+
+        With `watched` slots, `observe` and the result get those alone, except in the cache.
+        """
         # Tied to the ids, so that a CPU does not convert the whole table ahead of a decode loop.
         embedding, ids = lax.optimization_barrier((self.embedding[...], ids))
         # An index out of range gives NaN here, not the nearest row.
@@ -125,12 +129,15 @@ class Decoder(nnx.Module):
         for index, block in enumerate(self.blocks):
             table, past = tables[block.attention.pattern.rope], cache[index] if cache else None
             attention, seen, share = block.attention(h, layout, table, past, self.target, marks)
+            if index == len(self.blocks) - 1:  # no other token reads what this MLP adds
+                h, attention, share = (pick(part, watched) for part in (h, attention, share))
+                watched = None
             middle = h + attention
             mlp = block.mlp(middle)
             written.append(seen)
-            shares.append(share)
+            shares.append(pick(share, watched))
             if observe is not None:
-                observed.append(observe(index, h, attention, mlp))
+                observed.append(observe(index, *(pick(s, watched) for s in (h, attention, mlp))))
             h = middle + mlp if edit is None else edit(index, h, middle + mlp)
         return Pass(h, observed, tuple(written), shares)
 

@@ -48,3 +48,11 @@ def visible(queries: Places, keys: Places, window: int | None) -> Bool[Array, "b
     if window is not None:
         mask &= queries.positions[..., :, None] - keys.positions[..., None, :] < window
     return mask
+
+
+def pick(stream: Array, slots: Int[Array, "batch position"] | None) -> Array:
+    """Each lane's own `slots` of an array shaped [batch, token, ...]; with none given, all."""
+    if slots is None:
+        return stream
+    slots = slots.reshape(*slots.shape, *[1] * (stream.ndim - 2))
+    return jnp.take_along_axis(stream, slots, axis=1, mode="promise_in_bounds")
