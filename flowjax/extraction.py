@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 from flowjax.data.batching import (
     LANE_TOKENS,
     Batch,
+    LanePlan,
     Tokens,
     packed_batches,
     padded_batches,
@@ -34,7 +35,8 @@ from flowjax.streaming import Advance, Numbered, stream_results
 
 # Every channel of a usual chunk of long answers would be gigabytes.
 _HELD_ROWS = 256
-_CPU_LANE_TOKENS = 2048
+# A CPU skips masked keys. A fused kernel does not, so it gets narrow lanes, and many at once.
+_CPU_LANES, _ACCELERATOR_LANES = LanePlan((2048,)), LanePlan((512, 1024, 2048, 4096), 8192)
 # So that no long answer dominates the calibration sample.
 _CALIBRATION_POSITIONS_PER_ANSWER = 16
 
@@ -168,7 +170,7 @@ class Extractor:
         if packed:
             limits = model.batch_size, model.arch.rope_switch
             return packed_batches(
-                sequences, shards, *limits, _CPU_LANE_TOKENS if on_cpu else LANE_TOKENS
+                sequences, shards, *limits, _CPU_LANES if on_cpu else _ACCELERATOR_LANES
             )
         sizes = [own_size(len(item.watched)) for item in items]
         # On a CPU one answer's readout fills the cores, and an empty lane is pure waste.

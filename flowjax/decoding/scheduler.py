@@ -17,8 +17,8 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Int
 
 from flowjax.data.batching import (
-    LANE_TOKENS,
     Batch,
+    LanePlan,
     chunks,
     lane_width,
     packed_batches,
@@ -70,7 +70,7 @@ class Scheduler:
         self._shards = mesh.shape["data"]
         on_cpu = model.target.on_cpu
         self._max_rows = max_rows or self._shards * (64 if on_cpu else 256)
-        self._lane_tokens = 1024 if on_cpu else LANE_TOKENS
+        self._lanes = LanePlan((1024,)) if on_cpu else LanePlan()
         self._waiting: deque[Arrival] = deque()
         self.pool = Pool(model, mesh)
 
@@ -127,7 +127,7 @@ class Scheduler:
         for capacity, group in groupby(sorted(jobs, key=_capacity_for), _capacity_for):
             members = list(group)
             prompts, most = [job.tokens for job in members], self._most_arrivals(capacity)
-            for batch in packed_batches(prompts, self._shards, most, switch, self._lane_tokens):
+            for batch in packed_batches(prompts, self._shards, most, switch, self._lanes):
                 yield Arrival(
                     [members[placement.sequence] for placement in batch.placements],
                     [Prefix(lane, slots, len(slots)) for _, lane, slots in batch.placements],

@@ -20,7 +20,7 @@ from flowjax.models.decoder import Decoder
 from flowjax.models.layout import Layout, pick
 
 # Positions go through the output head this many at a time, so logits are never all held.
-_HEAD_CHUNK = 128
+_CPU_HEAD_CHUNK, _HEAD_CHUNK = 64, 512
 
 
 class Lanes(NamedTuple):
@@ -71,7 +71,7 @@ def watch(batch: Batch, watched: Sequence[Tokens], packed: bool) -> tuple[Lanes,
     for item, lane, slots in batch.placements:
         marked[lane, slots[watched[item]]] = True
     counts, width = marked.sum(axis=1), len(marked[0])
-    size = round_up(counts.max(), width // 4, 4) if packed else min(own_size(counts.max()), width)
+    size = round_up(counts.max(), width // 4) if packed else min(own_size(counts.max()), width)
     chosen = np.argsort(~marked, axis=1, kind="stable")[:, :size].astype(np.int32)
     columns = np.maximum(marked.cumsum(axis=1, dtype=np.int32) - 1, 0)
     along = partial(np.take_along_axis, axis=1)
@@ -97,7 +97,9 @@ def _confidence(
     model: Decoder, final: Float[Array, "lane position dim"], lanes: Lanes
 ) -> Float[Array, "lane position 3"]:
     count, positions = lanes.valid.shape
-    chunk = int(np.gcd(positions, _HEAD_CHUNK))
+    shards = model.target.mesh.shape.get("data", 1) if model.target.mesh else 1
+    each = (_CPU_HEAD_CHUNK if model.target.on_cpu else _HEAD_CHUNK) * shards // count
+    chunk = int(np.gcd(positions, round_up(each, 8)))
 
     def cut(array: Array) -> Array:
         return array.reshape(count, -1, chunk, *array.shape[2:]).swapaxes(0, 1)

@@ -5,11 +5,10 @@ products, so the Jacobian-vector products are taken of a function of the two sca
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from flowjax.flow.norms import BoundaryNorms
@@ -47,6 +46,7 @@ def component_contributions(
     return integrate_path(reduce_path(state, attention, mlp, frame, norms, boundary), norms, nodes)
 
 
+@jax.jit
 def reduce_path(
     state: Wide,
     attention: Wide,
@@ -73,11 +73,14 @@ def integrate_path(path: Path, norms: BoundaryNorms, nodes: int) -> Contribution
         # Rounding can take a sum that cancels just below zero.
         return (h + a * o + c * m) * norms.inverse_scale(jnp.maximum(mean_square, 0))[..., None]
 
-    def slopes(alpha: Array) -> Float[Array, "2 *lead rank"]:
-        along = jax.vmap(lambda da, dc: jax.jvp(coordinates, (alpha, alpha), (da, dc))[1])
-        return along(*jnp.eye(2, dtype=jnp.float32))
+    def slopes(alpha: float) -> list[Any]:
+        return [jax.jvp(coordinates, (alpha, alpha), way)[1] for way in ((1.0, 0.0), (0.0, 1.0))]
 
-    sampled = jax.vmap(slopes)(jnp.linspace(0, 1, nodes, dtype=jnp.float32))
-    weights = np.array([1, *[4, 2] * (nodes // 2 - 1), 4, 1], np.float32) / (3 * (nodes - 1))
-    attention, mlp = (weights.reshape(-1, *[1] * (sampled.ndim - 1)) * sampled).sum(0)
-    return Contributions(attention, mlp, sampled[-1].sum(0))
+    # Written out node by node, the sums fuse into one loop over the positions.
+    sampled = [slopes(node / (nodes - 1)) for node in range(nodes)]
+    weights = [1, *[4, 2] * (nodes // 2 - 1), 4, 1]
+    attention, mlp = (
+        sum(weight * slope for weight, slope in zip(weights, part, strict=True)) / (3 * (nodes - 1))
+        for part in zip(*sampled, strict=True)
+    )
+    return Contributions(attention, mlp, sum(sampled[-1]))

@@ -35,7 +35,10 @@ class BoundaryNorms:
             return jnp.ones_like(mean_square)
         return jax.lax.rsqrt(mean_square + self.eps)
 
-    def centred(self, boundary: int, h: Float[Array, "*lead dim"]) -> Float[Array, "*lead dim"]:
+    @jax.jit
+    def centred(
+        self, boundary: int | Array, h: Float[Array, "*lead dim"]
+    ) -> Float[Array, "*lead dim"]:
         """The bias-centred state `z_b`."""
         h = self.remove_mean(h)
         return h * self.inverse_scale(inner(h, h)[..., None] / h.shape[-1]) * self.gains[boundary]

@@ -30,6 +30,20 @@ def contract(subscripts: str, activations: Array, weights: Array) -> Array:
     )
 
 
+@jax.custom_jvp
+def to_bfloat16(values: Float[Array, " *shape"]) -> Float[Array, " *shape"]:
+    """`astype`, for float32 values out of an exponential, which a CPU's own cast slows twofold."""
+
+    def by_bits(values: Array) -> Array:
+        bits = lax.bitcast_convert_type(lax.reduce_precision(values, 8, 7), jnp.uint32)
+        return lax.bitcast_convert_type((bits >> 16).astype(jnp.uint16), jnp.bfloat16)
+
+    return lax.platform_dependent(values, cpu=by_bits, default=lambda x: x.astype(jnp.bfloat16))
+
+
+to_bfloat16.defjvps(lambda tangent, *_: tangent.astype(jnp.bfloat16))
+
+
 def inner(a: Float[Array, "*lead dim"], b: Float[Array, "*lead dim"]) -> Float[Array, " *lead"]:
     """Of wide vectors. As a product and a sum, a CPU takes 15 times as long over a lone lane."""
     return exact_einsum("...d,...d->...", a, b)

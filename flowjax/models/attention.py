@@ -5,7 +5,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from flowjax.flow.numerics import contract
 from flowjax.models.architecture import AttentionPattern
@@ -16,8 +16,9 @@ Queries = Float[Array, "batch kv_head group query width"]
 Keys = Float[Array, "batch kv_head key width"]
 Marks = Float[Array, "batch key mark"]
 
-# Finite, so that a query with no visible key in a tile gives no NaN.
+# Finite, so that a query with no visible key gives no NaN.
 _MASKED = -1e30
+_RUNS_PER_TILE = 4
 
 
 @partial(jax.jit, static_argnames=("pattern", "tile"))
@@ -31,52 +32,58 @@ def blocked_attention(
     tile: int,
     marks: Marks | None = None,
 ) -> Float[Array, "batch kv_head group query width_and_mark"]:
-    """Softmax attention, `tile` queries by `tile` keys at a time, skipping masked tiles.
+    """Softmax attention, `tile` queries at a time, over the runs of keys that they may see.
 
     `marks` are mixed like further columns of `v`, which gives the attention on marked keys.
     """
     count = q.shape[-2]
-    if count <= tile:
-        scores = _scores(q, k, visible(queries, keys, pattern.window), pattern)
-        weights = jnp.exp(scores - lax.stop_gradient(scores.max(-1, keepdims=True)))
-        mixed = _mix(weights, v)
-        if marks is not None:  # apart, since joining them to `v` would copy a whole cache
-            shares = contract("bhgqk,bkm->bhgqm", weights, marks.astype(v.dtype))
-            mixed = jnp.concatenate([mixed, shares], axis=-1)
-        return mixed / weights.sum(-1, keepdims=True)
+    columns = [] if marks is None else [marks_as_values(marks, v)]
+    # The weights' sum comes out of the same product, so they are read once.
+    columns.append(jnp.ones_like(v[..., :1]))
+    if count <= tile:  # the columns stay apart, since joining them to `v` would copy a whole cache
+        return _attend(q, k, [v, jnp.concatenate(columns, axis=-1)], queries, keys, pattern)
 
-    if marks is not None:
-        v = jnp.concatenate([v, marks_as_values(marks, v)], axis=-1)
-    q, k, v = (_tiles(array, tile, axis=-2) for array in (q, k, v))
-    queries, keys = (Places(*(_tiles(part, tile, -1) for part in side)) for side in (queries, keys))
+    run = max(tile // _RUNS_PER_TILE, 1)
+    k, v = (_tiles(part, run, -2) for part in (k, jnp.concatenate([v, *columns], axis=-1)))
+    queries = Places(*(_tiles(part, tile, -1) for part in queries))
+    keys = Places(*(_tiles(part, run, -1) for part in keys))
+    needed = _needed_runs(queries, keys, pattern.window)
+    sizes = _run_counts(len(k))
 
-    def attend_tile(inputs: tuple[Queries, Places, Bool[Array, " tile"]]) -> Queries:
-        q_tile, places, needed = inputs
+    def attend_tile(inputs: tuple[Queries, Places, Int[Array, " run"], Array]) -> Queries:
+        q_tile, places, order, choice = inputs
 
-        def absorb(running: tuple[Array, ...], index: Array) -> tuple[Array, ...]:
-            peak, total, mixed = running
-            mask = visible(places, Places(*(part[index] for part in keys)), pattern.window)
-            scores = _scores(q_tile, k[index], mask, pattern)
-            new_peak = lax.stop_gradient(jnp.maximum(peak, scores.max(-1, keepdims=True)))
-            weights, decay = jnp.exp(scores - new_peak), jnp.exp(peak - new_peak)
-            total = total * decay + weights.sum(-1, keepdims=True)
-            return new_peak, total, mixed * decay + _mix(weights, v[index])
+        def over(size: int) -> Queries:
+            chosen = Places(*(_joined(part[order[:size]], -1) for part in keys))
+            k_some, v_some = (_joined(part[order[:size]], -2) for part in (k, v))
+            return _attend(q_tile, k_some, [v_some], places, chosen, pattern)
 
-        def step(running: tuple[Array, ...], index: Array) -> tuple[tuple[Array, ...], None]:
-            return lax.cond(needed[index], absorb, lambda kept, _: kept, running, index), None
+        return lax.switch(choice, [partial(over, size) for size in sizes])
 
-        zero = jnp.zeros_like(q_tile[..., :1], jnp.float32)
-        start: tuple[Array, ...] = (zero + _MASKED, zero, zero.repeat(v.shape[-1], axis=-1))
-        (_, total, mixed), _ = lax.scan(step, start, jnp.arange(len(k)))
-        return mixed / total
-
-    mixed = lax.map(attend_tile, (q, queries, _needed_tiles(queries, keys, pattern.window)))
-    mixed = jnp.moveaxis(mixed, 0, -3)
-    return mixed.reshape(*mixed.shape[:-3], -1, mixed.shape[-1])[..., :count, :]
+    orders = jnp.argsort(~needed, axis=1, stable=True)
+    choices = (needed.sum(axis=1, keepdims=True) > jnp.array(sizes)).sum(axis=1)
+    # Without the checkpoint, a gradient would hold the weights of every tile at every size.
+    mixed = lax.map(jax.checkpoint(attend_tile), (_tiles(q, tile, -2), queries, orders, choices))
+    return _joined(mixed, -2)[..., :count, :]
 
 
 def marks_as_values(marks: Marks, v: Keys) -> Float[Array, "batch kv_head key mark"]:
     return jnp.broadcast_to(marks[:, None], (*v.shape[:-1], marks.shape[-1])).astype(v.dtype)
+
+
+def _attend(
+    q: Queries,
+    k: Keys,
+    values: list[Keys],
+    queries: Places,
+    keys: Places,
+    pattern: AttentionPattern,
+) -> Queries:
+    """The last column of `values` holds ones."""
+    scores = _scores(q, k, visible(queries, keys, pattern.window), pattern)
+    weights = jnp.exp(scores - lax.stop_gradient(scores.max(-1, keepdims=True)))
+    mixed = jnp.concatenate([contract("bhgqk,bhkw->bhgqw", weights, v) for v in values], axis=-1)
+    return mixed[..., :-1] / mixed[..., -1:]
 
 
 def _scores(
@@ -92,10 +99,6 @@ def _scores(
     return jnp.where(mask[:, None, None], scores, _MASKED)
 
 
-def _mix(weights: Float[Array, "batch kv_head group query key"], v: Keys) -> Queries:
-    return contract("bhgqk,bhkw->bhgqw", weights, v)
-
-
 def _tiles(array: Array, tile: int, axis: int) -> Array:
     """Cut `axis` into tiles, stacked in front. Added keys have no reach, so nothing sees them."""
     axis %= array.ndim
@@ -104,10 +107,20 @@ def _tiles(array: Array, tile: int, axis: int) -> Array:
     return jnp.moveaxis(jnp.pad(array, padding).reshape(shape), axis, 0)
 
 
-def _needed_tiles(
-    queries: Places, keys: Places, window: int | None
-) -> Bool[Array, "query_tile key_tile"]:
-    """Whether, in any lane, some query of one tile may see some key of another."""
+def _joined(tiles: Array, axis: int) -> Array:
+    """Undoes `_tiles`. `axis` counts from the end."""
+    array = jnp.moveaxis(tiles, 0, axis - 1)
+    return array.reshape(*array.shape[: axis - 1], -1, *array.shape[array.ndim + axis + 1 :])
+
+
+def _run_counts(runs: int) -> list[int]:
+    """The numbers of runs that a tile can take, in steps of about a half."""
+    steps = (base << power for power in range(32) for base in (3, 4))
+    return [*(size for size in steps if 3 * _RUNS_PER_TILE <= size < runs), runs]
+
+
+def _needed_runs(queries: Places, keys: Places, window: int | None) -> Bool[Array, "tile run"]:
+    """Whether, in any lane, some query of a tile may see some key of a run."""
     first_query = queries.slots[:, None, :, 0]
     needed = keys.slots[None, :, :, 0] <= queries.slots.max(-1)[:, None]
     needed &= first_query < keys.reach.max(-1)[None]

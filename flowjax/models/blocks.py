@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from flowjax.flow.numerics import to_bfloat16
 from flowjax.models.architecture import Architecture
 from flowjax.models.attention import Marks
 from flowjax.models.kernels import Target, attend
@@ -56,6 +57,8 @@ class Attention(nnx.Module):
         self.output = Linear(fill, output, arch.output_bias)
         self.post_norm = norm("attention_post_norm", width=arch.dim) if arch.post_norms else None
 
+    # Blocks that are alike are then traced once, which is most of a command's start-up.
+    @partial(jax.jit, static_argnames="target")
     def __call__(
         self,
         h: Stream,
@@ -113,10 +116,11 @@ class Mlp(nnx.Module):
         self.down = linear("down", (arch.dim, arch.mlp_dim), 1)
         self.post_norm = norm("mlp_post_norm") if arch.post_norms else None
 
+    @jax.jit
     def __call__(self, h: Stream) -> Stream:
         x, activate = self.norm(h), _ACTIVATIONS[self.activation]
         inner = activate(self.up(x)) if self.gate is None else activate(self.gate(x)) * self.up(x)
-        added = self.down(inner)
+        added = self.down(to_bfloat16(inner) if self.down.weight.dtype == jnp.bfloat16 else inner)
         return added if self.post_norm is None else self.post_norm(added)
 
 

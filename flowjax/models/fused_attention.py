@@ -50,6 +50,8 @@ def cudnn_kernel(q: Queries, k: Keys, v: Keys, mask: Mask, pattern: AttentionPat
         v.swapaxes(1, 2),
         mask=mask[:, None],
         scale=pattern.scale,
+        # It spares the tiles above the diagonal, which cuDNN draws from the first key.
+        is_causal=mask.shape[1] == mask.shape[2],
         implementation="cudnn",
     )
     return mixed.swapaxes(1, 2).reshape(q.shape)

@@ -55,11 +55,9 @@ def rotate(
     heads: Float[Array, "batch token head width"], table: Float[Array, "2 batch token pair"]
 ) -> Float[Array, "batch token head width"]:
     """Turn dimension i with i + pairs; dimensions past the table are left alone."""
-    cos, sin = table[:, :, :, None, None]
-    width = 2 * table.shape[-1]
-    halves = heads[..., :width].reshape(*heads.shape[:-1], 2, -1)
-    turned = halves * cos + halves[..., ::-1, :] * (sin * jnp.array([[-1], [1]], jnp.float32))
-    return jnp.concatenate([turned.reshape(*heads.shape[:-1], -1), heads[..., width:]], axis=-1)
+    cos, sin = table[:, :, :, None]
+    first, second, rest = jnp.split(heads, [table.shape[-1], 2 * table.shape[-1]], axis=-1)
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin, rest], axis=-1)
 
 
 def parse_rope(parameters: Mapping[str, Any], head_dim: int, max_positions: int) -> Rope:

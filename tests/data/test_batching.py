@@ -1,8 +1,9 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowjax.data.batching import packed_batches, padded_batches
+from flowjax.data.batching import LanePlan, packed_batches, padded_batches
 
 SEQUENCES = st.lists(
     st.lists(st.integers(0, 1), min_size=1, max_size=40), min_size=1, max_size=20
@@ -26,9 +27,15 @@ def assert_faithful(batches, sequences, lanes, max_rows):
                 )
 
 
-@given(SEQUENCES, st.integers(1, 3), st.none() | st.integers(1, 5), st.none() | st.integers(1, 40))
-def test_packed_batches(sequences, lanes, max_rows, switch):
-    batches = list(packed_batches(sequences, lanes, max_rows, switch, lane_tokens=64))
+@given(
+    SEQUENCES,
+    st.integers(1, 3),
+    st.none() | st.integers(1, 5),
+    st.none() | st.integers(1, 40),
+    st.sampled_from([LanePlan((64,)), LanePlan((64, 128), 256)]),
+)
+def test_packed_batches(sequences, lanes, max_rows, switch, plan):
+    batches = list(packed_batches(sequences, lanes, max_rows, switch, plan))
     assert_faithful(batches, sequences, lanes, max_rows)
     for batch in batches if switch else []:
         assert all(
@@ -61,3 +68,11 @@ def test_a_shared_context_is_laid_out_once_and_little_is_padding():
     assert sum(max(p.slots[-1] + 1 for p in batch.placements) for batch in batches) <= needed
     assert sum(batch.ids.size for batch in batches) < 1.15 * needed
     assert len({batch.ids.shape for batch in batches}) <= 3
+
+
+@pytest.mark.parametrize(("tokens", "width"), [(125, 512), (512, 512), (330, 1024), (800, 4096)])
+def test_stacked_lanes_are_as_narrow_as_their_rows_pack_well(tokens, width):
+    sequences = list(np.random.default_rng(0).integers(50_000, size=(960, tokens), dtype=np.int32))
+    plan = LanePlan((512, 1024, 4096), 8192)
+    shapes = {batch.ids.shape for batch in packed_batches(sequences, 1, None, None, plan)}
+    assert shapes == {(8192 // width, width)}
