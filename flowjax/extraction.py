@@ -36,7 +36,8 @@ from flowjax.streaming import Advance, Numbered, stream_results
 # Every channel of a usual chunk of long answers would be gigabytes.
 _HELD_ROWS = 256
 # A CPU skips masked keys. A fused kernel does not, so it gets narrow lanes, and many at once.
-_CPU_LANES, _ACCELERATOR_LANES = LanePlan((2048,)), LanePlan((512, 1024, 2048, 4096), 8192)
+_CPU_LANES = LanePlan((2048, 3072, 4096), doubling=40_000)
+_ACCELERATOR_LANES = LanePlan((512, 1024, 2048, 4096), stack=8192, doubling=12_000)
 # So that no long answer dominates the calibration sample.
 _CALIBRATION_POSITIONS_PER_ANSWER = 16
 

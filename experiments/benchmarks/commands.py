@@ -40,7 +40,7 @@ def start_up(bench: Bench) -> None:
 
 
 def scaling(bench: Bench) -> None:
-    few, many = (_audit(bench, bench.rows(SHORT, count), f"audit-{count}") for count in (128, 1280))
+    few, many = (_audit(bench, bench.rows(SHORT, count), f"audit-{count}") for count in (100, 1000))
     _run(bench, "flowjax", *few)
     small, large = _run(bench, "flowjax", *few), _run(bench, "flowjax", *many)
     print(

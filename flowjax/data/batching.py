@@ -22,8 +22,6 @@ _ROLE_SHIFT = 24
 _HALVES_FROM, _LONE_HALVES_FROM = 2048, 256
 # Rows that share this many tokens, beyond what all rows share, are kept in one lane.
 _WORTH_SHARING = 16
-# The lane width at which a fused kernel's attention costs about as much as the rest of a block.
-_ATTENTION_PARITY = 12_000
 
 
 class LanePlan(NamedTuple):
@@ -31,6 +29,7 @@ class LanePlan(NamedTuple):
 
     capacities: tuple[int, ...] = (LANE_TOKENS,)
     stack: int = 0  # at least one lane
+    doubling: int = 100_000  # the lane width at which a token costs twice as much
 
 
 class Placement(NamedTuple):
@@ -88,7 +87,7 @@ def packed_batches(
     plan: LanePlan = LanePlan(),
 ) -> Iterator[Batch]:
     """Batches of a multiple of `shards` lanes, each filled with as many sequences as fit."""
-    if max_rows:  # one lane a device, so that fewer rows need less memory
+    if max_rows and plan.stack:  # one lane a device, so that fewer rows need less memory
         plan = LanePlan((max(plan.capacities),))
     max_rows = max_rows or len(sequences)
     used = min(shards, max_rows)
@@ -158,7 +157,7 @@ def _fill_lanes(
     total = sum(len(sequences[index]) for index in order) - sum(shared)
     # A small job is spread over all the lanes of one batch.
     whole = lane_width(total // shards + universal)
-    capacities = [whole] if whole <= max(plan.capacities) else plan.capacities
+    capacities = [whole] if whole <= min(plan.capacities) else plan.capacities
 
     bundles: list[_Bundle] = []
     for index, common in zip(order, shared, strict=True):
@@ -213,7 +212,7 @@ def _batches_of(
 def _cost(lanes: list[_Bundle], shards: int, plan: LanePlan) -> float:
     batches = _batches_of(sorted(lanes, key=lambda lane: -lane.size), shards, plan)
     shapes = [(count, lane_width(some[0].size)) for some, count in batches]
-    return sum(count * width * (1 + width / _ATTENTION_PARITY) for count, width in shapes)
+    return sum(count * width * (1 + width / plan.doubling) for count, width in shapes)
 
 
 def _assemble(

@@ -5,16 +5,18 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from flowjax.flow.numerics import contract
 from flowjax.models.architecture import AttentionPattern
 from flowjax.models.layers import soft_cap
 from flowjax.models.layout import Places, visible
 
-Queries = Float[Array, "batch kv_head group query width"]
+Queries = Float[Array, "batch query kv_head group width"]
 Keys = Float[Array, "batch kv_head key width"]
 Marks = Float[Array, "batch key mark"]
+# The mixed values, and the attention on each mark.
+Attended = tuple[Queries, Float[Array, "batch query kv_head group mark"]]
 
 # Finite, so that a query with no visible key gives no NaN.
 _MASKED = -1e30
@@ -31,12 +33,12 @@ def blocked_attention(
     pattern: AttentionPattern,
     tile: int,
     marks: Marks | None = None,
-) -> Float[Array, "batch kv_head group query width_and_mark"]:
+) -> Attended:
     """Softmax attention, `tile` queries at a time, over the runs of keys that they may see.
 
     `marks` are mixed like further columns of `v`, which gives the attention on marked keys.
     """
-    count = q.shape[-2]
+    count = q.shape[1]
     columns = [] if marks is None else [marks_as_values(marks, v)]
     # The weights' sum comes out of the same product, so they are read once.
     columns.append(jnp.ones_like(v[..., :1]))
@@ -47,24 +49,31 @@ def blocked_attention(
     k, v = (_tiles(part, run, -2) for part in (k, jnp.concatenate([v, *columns], axis=-1)))
     queries = Places(*(_tiles(part, tile, -1) for part in queries))
     keys = Places(*(_tiles(part, run, -1) for part in keys))
-    needed = _needed_runs(queries, keys, pattern.window)
-    sizes = _run_counts(len(k))
+    needed, sizes = _needed_runs(queries, keys, pattern.window), _run_counts(len(k))
 
-    def attend_tile(inputs: tuple[Queries, Places, Int[Array, " run"], Array]) -> Queries:
-        q_tile, places, order, choice = inputs
-
-        def over(size: int) -> Queries:
+    # Without the checkpoint, a gradient would hold the weights of every tile at every size.
+    @jax.checkpoint
+    def attend_tile(q_tile: Queries, places: Places, order: Array, choice: Array) -> Attended:
+        def over(size: int) -> Attended:
             chosen = Places(*(_joined(part[order[:size]], -1) for part in keys))
             k_some, v_some = (_joined(part[order[:size]], -2) for part in (k, v))
             return _attend(q_tile, k_some, [v_some], places, chosen, pattern)
 
         return lax.switch(choice, [partial(over, size) for size in sizes])
 
+    # Results take their queries' place: XLA would allocate every block's fresh output up front.
+    def overwrite(both: Queries, inputs: tuple[Array, Places, Array, Array]) -> Attended:
+        start, *rest = inputs
+        mixed, shares = attend_tile(lax.dynamic_slice_in_dim(both, start, tile, axis=1), *rest)
+        return lax.dynamic_update_slice_in_dim(both, mixed, start, axis=1), shares
+
     orders = jnp.argsort(~needed, axis=1, stable=True)
     choices = (needed.sum(axis=1, keepdims=True) > jnp.array(sizes)).sum(axis=1)
-    # Without the checkpoint, a gradient would hold the weights of every tile at every size.
-    mixed = lax.map(jax.checkpoint(attend_tile), (_tiles(q, tile, -2), queries, orders, choices))
-    return _joined(mixed, -2)[..., :count, :]
+    padded = _joined(_tiles(q.astype(jnp.float32), tile, -4), -4)
+    mixed, shares = lax.scan(
+        overwrite, padded, (jnp.arange(0, count, tile), queries, orders, choices)
+    )
+    return mixed[:, :count], _joined(shares, -4)[:, :count]
 
 
 def marks_as_values(marks: Marks, v: Keys) -> Float[Array, "batch kv_head key mark"]:
@@ -78,16 +87,20 @@ def _attend(
     queries: Places,
     keys: Places,
     pattern: AttentionPattern,
-) -> Queries:
+) -> Attended:
     """The last column of `values` holds ones."""
-    scores = _scores(q, k, visible(queries, keys, pattern.window), pattern)
+    scores = _scores(jnp.moveaxis(q, 1, 3), k, visible(queries, keys, pattern.window), pattern)
     weights = jnp.exp(scores - lax.stop_gradient(scores.max(-1, keepdims=True)))
     mixed = jnp.concatenate([contract("bhgqk,bhkw->bhgqw", weights, v) for v in values], axis=-1)
-    return mixed[..., :-1] / mixed[..., -1:]
+    mixed = jnp.moveaxis(mixed[..., :-1] / mixed[..., -1:], 3, 1)
+    return mixed[..., : q.shape[-1]], mixed[..., q.shape[-1] :]
 
 
 def _scores(
-    q: Queries, k: Keys, mask: Bool[Array, "batch query key"], pattern: AttentionPattern
+    q: Float[Array, "batch kv_head group query width"],
+    k: Keys,
+    mask: Bool[Array, "batch query key"],
+    pattern: AttentionPattern,
 ) -> Float[Array, "batch kv_head group query key"]:
     if q.shape[-2] == 1:
         # A CPU repacks the right operand on every call, so that must not be the cache.
@@ -110,7 +123,7 @@ def _tiles(array: Array, tile: int, axis: int) -> Array:
 def _joined(tiles: Array, axis: int) -> Array:
     """Undoes `_tiles`. `axis` counts from the end."""
     array = jnp.moveaxis(tiles, 0, axis - 1)
-    return array.reshape(*array.shape[: axis - 1], -1, *array.shape[array.ndim + axis + 1 :])
+    return lax.collapse(array, array.ndim + axis - 1, array.ndim + axis + 1)
 
 
 def _run_counts(runs: int) -> list[int]:

@@ -81,7 +81,8 @@ class Attention(nnx.Module):
         # A masked NaN value would spoil the lane's other rows. Its key still spoils its own.
         v = jnp.where(jnp.isfinite(v), v, 0)
 
-        q, k, v = (part.astype(self.query.weight.dtype).swapaxes(1, 2) for part in (q, k, v))
+        q, k, v = (part.astype(self.query.weight.dtype) for part in (q, k, v))
+        k, v = k.swapaxes(1, 2), v.swapaxes(1, 2)
         if cache is None:
             seen = KeysValues(k, v)
             queries = keys = Places(_slots(k), layout.positions, layout.reach)
@@ -91,10 +92,9 @@ class Attention(nnx.Module):
             queries = Places(layout.positions, layout.positions, layout.reach)
             keys = Places(slots, slots, jnp.full_like(slots, slots.shape[1]))
 
-        grouped = q.reshape(batch, k.shape[1], -1, tokens, self.head_dim)
-        mixed = attend(grouped, *seen, queries, keys, self.pattern, target, marks)
-        mixed = mixed.reshape(*q.shape[:-1], -1).swapaxes(1, 2)
-        mixed, shares = jnp.split(mixed, [self.head_dim], axis=-1)
+        grouped = q.reshape(batch, tokens, k.shape[1], -1, self.head_dim)
+        mixed, shares = attend(grouped, *seen, queries, keys, self.pattern, target, marks)
+        shares = shares.reshape(*q.shape[:-1], shares.shape[-1])
         added = self.output(mixed.reshape(batch, tokens, -1))
         return added if self.post_norm is None else self.post_norm(added), seen, shares
 

@@ -34,18 +34,17 @@ def banded(
 ) -> Queries:
     """Self-attention over a lane, with no cache."""
     bands = []
-    for start in range(0, q.shape[-2], band):
+    for start in range(0, q.shape[1], band):
         end = start + band
         queries = Places(*(part[:, start:end] for part in places))
         mask = visible(queries, Places(*(part[:, :end] for part in places)), pattern.window)
-        bands.append(kernel(q[..., start:end, :], k[:, :, :end], v[:, :, :end], mask, pattern))
-    return jnp.concatenate(bands, axis=-2).astype(jnp.float32)
+        bands.append(kernel(q[:, start:end], k[:, :, :end], v[:, :, :end], mask, pattern))
+    return jnp.concatenate(bands, axis=1).astype(jnp.float32)
 
 
 def cudnn_kernel(q: Queries, k: Keys, v: Keys, mask: Mask, pattern: AttentionPattern) -> Queries:
-    heads = q.reshape(len(q), -1, *q.shape[-2:])
     mixed = jax.nn.dot_product_attention(
-        heads.swapaxes(1, 2),
+        lax.collapse(q, 2, 4),
         k.swapaxes(1, 2),
         v.swapaxes(1, 2),
         mask=mask[:, None],
@@ -54,7 +53,7 @@ def cudnn_kernel(q: Queries, k: Keys, v: Keys, mask: Mask, pattern: AttentionPat
         is_causal=mask.shape[1] == mask.shape[2],
         implementation="cudnn",
     )
-    return mixed.swapaxes(1, 2).reshape(q.shape)
+    return mixed.reshape(q.shape)
 
 
 def splash_kernel(q: Queries, k: Keys, v: Keys, mask: Mask, pattern: AttentionPattern) -> Queries:
@@ -76,6 +75,7 @@ def splash_kernel(q: Queries, k: Keys, v: Keys, mask: Mask, pattern: AttentionPa
         kernel.fwd_mask_info = kernel.fwd_mask_info._replace(is_dynamic_mask=True)
         # Mapping a one-head kernel over the heads lets them all share one copy of the mask.
         per_group = jax.vmap(kernel, (0, None, None))
-        return jax.vmap(per_group)(q[:, :, None], k, v)[:, :, 0]
+        mixed = jax.vmap(per_group)(jnp.moveaxis(q, 0, 2)[:, :, None], k, v)[:, :, 0]
+        return jnp.moveaxis(mixed, 2, 0)
 
     return lax.map(one_lane, ((q.astype(jnp.float32) * pattern.scale).astype(q.dtype), k, v, mask))

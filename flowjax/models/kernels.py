@@ -9,11 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from flowjax.models import fused_attention
 from flowjax.models.architecture import Architecture, AttentionPattern
-from flowjax.models.attention import Keys, Marks, Queries, blocked_attention, marks_as_values
+from flowjax.models.attention import (
+    Attended,
+    Keys,
+    Marks,
+    Queries,
+    blocked_attention,
+    marks_as_values,
+)
 from flowjax.models.layout import Places
 from flowjax.models.sharding import head_spec
 
@@ -48,7 +55,7 @@ def local_target(arch: Architecture, dtype: np.dtype, mesh: Mesh | None) -> Targ
     target = plan_target(jax.default_backend(), arch, dtype, mesh)
     # Without a mesh the caller may shard the inputs, which a fused kernel could not follow.
     placed = mesh is not None or jax.device_count() == 1
-    shape = (1, arch.kv_heads, arch.heads // arch.kv_heads, 2 * fused_attention.TILE, arch.head_dim)
+    shape = (1, 2 * fused_attention.TILE, arch.kv_heads, arch.heads // arch.kv_heads, arch.head_dim)
     if target.fused and not (placed and _agrees(target.fused, arch.patterns[0], shape)):
         return replace(target, fused=None)
     return target
@@ -63,25 +70,26 @@ def attend(
     pattern: AttentionPattern,
     target: Target,
     marks: Marks | None = None,
-) -> Float[Array, "batch kv_head group query width_and_mark"]:
+) -> Attended:
     # Decoding from a cache is bound by memory traffic, which a fused kernel does not reduce.
-    if target.fused is None or queries is not keys or q.shape[-2] % fused_attention.TILE:
+    if target.fused is None or queries is not keys or q.shape[1] % fused_attention.TILE:
         return blocked_attention(q, k, v, queries, keys, pattern, target.tile, marks)
     fused = partial(fused_attention.banded, target.fused, pattern)
     run: Callable[..., Array] = fused
     if target.mesh is not None and target.mesh.size > 1:
         heads = head_spec(target.mesh, *k.shape[:2])
-        specs = (heads, heads, heads, PartitionSpec(heads[0]))
+        asked = PartitionSpec(heads[0], None, heads[1])
+        specs = (asked, heads, heads, PartitionSpec(heads[0]))
         run = jax.shard_map(
-            fused, mesh=target.mesh, in_specs=specs, out_specs=heads, check_vma=False
+            fused, mesh=target.mesh, in_specs=specs, out_specs=asked, check_vma=False
         )
     mixed = run(q, k, v, keys)
     if marks is None:
-        return mixed
+        return mixed, mixed[..., :0]
     # The kernels want values as wide as the keys, so marks take a call of their own.
     count = marks.shape[-1]
     widened = jnp.zeros_like(v).at[..., :count].set(marks_as_values(marks, v))
-    return jnp.concatenate([mixed, run(q, k, widened, keys)[..., :count]], axis=-1)
+    return mixed, run(q, k, widened, keys)[..., :count]
 
 
 @cache
@@ -90,13 +98,13 @@ def _agrees(
 ) -> bool:
     """Whether the kernel runs here, and matches blocked attention on rows that share a prefix."""
     q, k, v = jax.random.normal(jax.random.key(0), (3, *shape), jnp.bfloat16)
-    slots = jnp.arange(shape[-2])[None]
-    places = Places(slots, slots, jnp.where(slots < 16, shape[-2], (slots // 100 + 1) * 100))
-    inputs = (q, k[:, :, 0], v[:, :, 0])
+    slots = jnp.arange(shape[1])[None]
+    places = Places(slots, slots, jnp.where(slots < 16, shape[1], (slots // 100 + 1) * 100))
+    inputs = (q, *(part[:, :, :, 0].swapaxes(1, 2) for part in (k, v)))
     try:
         fused = jax.jit(partial(fused_attention.banded, kernel, pattern))(*inputs, places)
         error = jnp.abs(
-            fused - blocked_attention(*inputs, places, places, pattern, shape[-2])
+            fused - blocked_attention(*inputs, places, places, pattern, shape[1])[0]
         ).max()
         if error < 0.1:
             return True

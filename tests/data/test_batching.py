@@ -73,6 +73,6 @@ def test_a_shared_context_is_laid_out_once_and_little_is_padding():
 @pytest.mark.parametrize(("tokens", "width"), [(125, 512), (512, 512), (330, 1024), (800, 4096)])
 def test_stacked_lanes_are_as_narrow_as_their_rows_pack_well(tokens, width):
     sequences = list(np.random.default_rng(0).integers(50_000, size=(960, tokens), dtype=np.int32))
-    plan = LanePlan((512, 1024, 4096), 8192)
+    plan = LanePlan((512, 1024, 4096), 8192, doubling=12_000)
     shapes = {batch.ids.shape for batch in packed_batches(sequences, 1, None, None, plan)}
     assert shapes == {(8192 // width, width)}

@@ -28,11 +28,14 @@ def make_inputs(tokens, width=8, dtype=jnp.float32, offset=0.0):
     places = Places(
         slots, np.where(slots < 10, slots, 10 + within), np.where(slots < 10, tokens, 40 + 30 * row)
     )
-    return *(jnp.asarray(x, dtype) for x in (q + offset, k[:, :, 0] + offset, v[:, :, 0])), places
+    return *(
+        jnp.asarray(x, dtype)
+        for x in (np.moveaxis(q, 3, 1) + offset, k[:, :, 0] + offset, v[:, :, 0])
+    ), places
 
 
 def exact(q, k, v, places, pattern):
-    scores = np.einsum("bhgqw,bhkw->bhgqk", np.float64(q), np.float64(k)) * pattern.scale
+    scores = np.einsum("bqhgw,bhkw->bhgqk", np.float64(q), np.float64(k)) * pattern.scale
     if pattern.soft_cap:
         scores = pattern.soft_cap * np.tanh(scores / pattern.soft_cap)
     slots, positions, reach = (part[0] for part in places)
@@ -40,21 +43,24 @@ def exact(q, k, v, places, pattern):
     mask &= positions[:, None] - positions < (pattern.window or np.inf)
     scores = np.where(mask, scores, -np.inf)
     weights = np.exp(scores - scores.max(-1, keepdims=True))
-    return np.einsum("bhgqk,bhkw->bhgqw", weights / weights.sum(-1, keepdims=True), np.float64(v))
+    return np.einsum("bhgqk,bhkw->bqhgw", weights / weights.sum(-1, keepdims=True), np.float64(v))
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
 @pytest.mark.parametrize("tile", [16, 128])
 def test_blocked_attention_is_exact(pattern, tile):
     *qkv, places = make_inputs(100)
-    found = blocked_attention(*qkv, places, places, pattern, tile)
+    marks = np.float32(np.random.default_rng(1).random((2, 100, 3)) < 0.5)
+    found, shares = blocked_attention(*qkv, places, places, pattern, tile, marks)
     np.testing.assert_allclose(found, exact(*qkv, places, pattern), atol=1e-5)
+    marked = np.stack([marks] * 2, axis=1)
+    np.testing.assert_allclose(shares, exact(*qkv[:2], marked, places, pattern), atol=1e-5)
 
 
 def test_gradients_do_not_depend_on_the_tile():
     *qkv, places = make_inputs(50)
     gradient = jax.grad(
-        lambda qkv, tile: (blocked_attention(*qkv, places, places, PATTERNS[1], tile) ** 2).sum()
+        lambda qkv, tile: (blocked_attention(*qkv, places, places, PATTERNS[1], tile)[0] ** 2).sum()
     )
     for tiled, whole in zip(gradient(qkv, 16), gradient(qkv, 64), strict=True):
         np.testing.assert_allclose(tiled, whole, atol=1e-4)
@@ -62,7 +68,7 @@ def test_gradients_do_not_depend_on_the_tile():
 
 def test_bfloat16_scores_accumulate_in_float32():
     *qkv, places = make_inputs(100, dtype=jnp.bfloat16, offset=30.0)
-    found = blocked_attention(*qkv, places, places, PATTERNS[0], 16)
+    found, _ = blocked_attention(*qkv, places, places, PATTERNS[0], 16)
     np.testing.assert_allclose(found, exact(*qkv, places, PATTERNS[0]), atol=2e-2)
 
 
@@ -115,8 +121,9 @@ def test_a_fused_kernel_is_planned_only_where_it_is_faithful(platform, name, dty
 
 def test_a_kernel_that_fails_or_disagrees_on_the_device_is_dropped(monkeypatch, caplog):
     def faithful(q, k, v, mask, pattern):
-        scores = jnp.einsum("bhgqw,bhkw->bhgqk", q, k, preferred_element_type=jnp.float32)
-        return jax.nn.softmax(scores * pattern.scale, where=mask) @ jnp.float32(v)[:, :, None]
+        scores = jnp.einsum("bqhgw,bhkw->bhgqk", q, k, preferred_element_type=jnp.float32)
+        weights = jax.nn.softmax(scores * pattern.scale, where=mask)
+        return jnp.einsum("bhgqk,bhkw->bqhgw", weights, jnp.float32(v))
 
     def causal_only(q, k, v, mask, pattern):
         return faithful(q, k, v, jnp.tri(mask.shape[-1], dtype=bool), pattern)
