@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 from jax import ShapeDtypeStruct as Shape
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -132,8 +131,7 @@ def lower_training(platform, arch, config):
 
     def step(leaves, *batch):
         learner = structure.unflatten(leaves)
-        zero = jax.tree.map(jnp.zeros_like, nnx.state(learner.validator, nnx.Param))
-        gradient = training.gradient_step(learner.validator, *batch, 0, zero)
+        gradient = training.gradient_step(learner.validator, *batch, 0)
         return jax.tree.leaves(training.update_step(learner, gradient, config.training))
 
     evidence = {

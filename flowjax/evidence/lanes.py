@@ -20,7 +20,7 @@ from flowjax.models.decoder import Decoder
 from flowjax.models.layout import Layout, pick
 
 # Positions go through the output head this many at a time, so logits are never all held.
-_CPU_HEAD_CHUNK, _HEAD_CHUNK = 64, 512
+_CPU_HEAD_CHUNK, _HEAD_CHUNK = 128, 512
 
 
 class Lanes(NamedTuple):

@@ -43,22 +43,29 @@ def component_contributions(
     nodes: int = 3,
 ) -> Contributions:
     """`q_o` and `q_m` of the block that takes `state` to `boundary`, by Simpson's rule."""
-    return integrate_path(reduce_path(state, attention, mlp, frame, norms, boundary), norms, nodes)
+    return integrate_path(
+        reduce_block(state, attention, mlp, frame, norms, boundary)[1], norms, nodes
+    )
 
 
 @jax.jit
-def reduce_path(
+def reduce_block(
     state: Wide,
     attention: Wide,
     mlp: Wide,
     frame: Float[Array, "dim rank"],
     norms: BoundaryNorms,
     boundary: int | Array,
-) -> Path:
-    parts = [norms.remove_mean(part) for part in (state, attention, mlp)]
-    scaled = norms.gains[boundary][:, None] * frame
-    return Path(
-        jnp.stack([exact_einsum("...d,dk->...k", part, scaled) for part in parts]),
+) -> tuple[Float[Array, "2 *lead rank"], Path]:
+    """Both injections in the frame, and the path."""
+    # With the mean taken out of the frame, one product a stream serves both.
+    scaled = norms.remove_mean(norms.gains[boundary] * frame.T).T
+    streams, both = (state, attention, mlp), jnp.concatenate([frame, scaled], axis=1)
+    projected = jnp.stack([exact_einsum("...d,dk->...k", part, both) for part in streams])
+    plain, through_norm = jnp.split(projected, 2, axis=-1)
+    parts = [norms.remove_mean(part) for part in streams]
+    return plain[1:], Path(
+        through_norm,
         jnp.stack([inner(parts[i], parts[j]) for i in range(3) for j in range(i, 3)]) / len(frame),
     )
 

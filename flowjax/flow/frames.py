@@ -48,7 +48,9 @@ def fit_frames(
     def fit_window(start: Array) -> Float[Array, "dim rank"]:
         inside = lax.dynamic_slice_in_dim(tokens, start, windows.length)
         pairs, valid = _sample_pairs(inside, mask, settings, start)
-        top, rival = unembedding[pairs].astype(jnp.float32)
+        # Tied to the pairs, so that a CPU does not convert the whole table ahead of the loop.
+        table, pairs = lax.optimization_barrier((unembedding, pairs))
+        top, rival = table[pairs].astype(jnp.float32)
         return fit_subspace(top - rival, settings.rank, valid, settings.scope == "calibrated")
 
     bases = lax.map(fit_window, jnp.asarray(windows.starts))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from flowjax.flow.contributions import Path, reduce_path
+from flowjax.flow.contributions import Path, reduce_block
 from flowjax.flow.frames import Frames
 from flowjax.flow.norms import BoundaryNorms
 from flowjax.flow.numerics import EPSILON, exact_einsum, inner, root
@@ -50,11 +50,8 @@ class Monitor:
 
     def block(self, block: int, state: Wide, attention: Wide, mlp: Wide) -> BlockView:
         target = self.frames.bases[self.windows.owners[block + 1]]
-        return BlockView(
-            self.boundary(block, state),
-            jnp.stack([_project(attention, target), _project(mlp, target)]),
-            reduce_path(state, attention, mlp, target, self.norms, block + 1),
-        )
+        injections, path = reduce_block(state, attention, mlp, target, self.norms, block + 1)
+        return BlockView(self.boundary(block, state), injections, path)
 
 
 @jax.jit

@@ -39,12 +39,15 @@ def blocked_attention(
     `marks` are mixed like further columns of `v`, which gives the attention on marked keys.
     """
     count = q.shape[1]
-    columns = [] if marks is None else [marks_as_values(marks, v)]
-    # The weights' sum comes out of the same product, so they are read once.
-    columns.append(jnp.ones_like(v[..., :1]))
-    if count <= tile:  # the columns stay apart, since joining them to `v` would copy a whole cache
-        return _attend(q, k, [v, jnp.concatenate(columns, axis=-1)], queries, keys, pattern)
+    if marks is None:
+        marks = jnp.zeros((len(v), v.shape[2], 0))
+    if count <= tile:  # the marks stay apart, since joining them to `v` would copy a whole cache
+        weights = _weights(q, k, queries, keys, pattern)
+        shares = contract("bhgqk,bkm->bhgqm", weights, marks.astype(v.dtype))
+        return _normalised(_mix(weights, v), shares, weights.sum(-1, keepdims=True))
 
+    # A column of ones gives the weights' sum, so a CPU can fuse the softmax into one product.
+    columns = [marks_as_values(marks, v), jnp.ones_like(v[..., :1])]
     run = max(tile // _RUNS_PER_TILE, 1)
     k, v = (_tiles(part, run, -2) for part in (k, jnp.concatenate([v, *columns], axis=-1)))
     queries = Places(*(_tiles(part, tile, -1) for part in queries))
@@ -57,7 +60,8 @@ def blocked_attention(
         def over(size: int) -> Attended:
             chosen = Places(*(_joined(part[order[:size]], -1) for part in keys))
             k_some, v_some = (_joined(part[order[:size]], -2) for part in (k, v))
-            return _attend(q_tile, k_some, [v_some], places, chosen, pattern)
+            mixed = _mix(_weights(q_tile, k_some, places, chosen, pattern), v_some)
+            return _normalised(*jnp.split(mixed, [q.shape[-1], v.shape[-1] - 1], axis=-1))
 
         return lax.switch(choice, [partial(over, size) for size in sizes])
 
@@ -80,28 +84,11 @@ def marks_as_values(marks: Marks, v: Keys) -> Float[Array, "batch kv_head key ma
     return jnp.broadcast_to(marks[:, None], (*v.shape[:-1], marks.shape[-1])).astype(v.dtype)
 
 
-def _attend(
-    q: Queries,
-    k: Keys,
-    values: list[Keys],
-    queries: Places,
-    keys: Places,
-    pattern: AttentionPattern,
-) -> Attended:
-    """The last column of `values` holds ones."""
-    scores = _scores(jnp.moveaxis(q, 1, 3), k, visible(queries, keys, pattern.window), pattern)
-    weights = jnp.exp(scores - lax.stop_gradient(scores.max(-1, keepdims=True)))
-    mixed = jnp.concatenate([contract("bhgqk,bhkw->bhgqw", weights, v) for v in values], axis=-1)
-    mixed = jnp.moveaxis(mixed[..., :-1] / mixed[..., -1:], 3, 1)
-    return mixed[..., : q.shape[-1]], mixed[..., q.shape[-1] :]
-
-
-def _scores(
-    q: Float[Array, "batch kv_head group query width"],
-    k: Keys,
-    mask: Bool[Array, "batch query key"],
-    pattern: AttentionPattern,
+def _weights(
+    q: Queries, k: Keys, queries: Places, keys: Places, pattern: AttentionPattern
 ) -> Float[Array, "batch kv_head group query key"]:
+    """The softmax's numerators."""
+    q = jnp.moveaxis(q, 1, 3)
     if q.shape[-2] == 1:
         # A CPU repacks the right operand on every call, so that must not be the cache.
         products = lax.optimization_barrier(contract("bhkw,bhgqw->bhkgq", k, q.astype(k.dtype)))
@@ -109,7 +96,18 @@ def _scores(
     else:
         products = contract("bhgqw,bhkw->bhgqk", q, k)
     scores = soft_cap(products * pattern.scale, pattern.soft_cap)
-    return jnp.where(mask[:, None, None], scores, _MASKED)
+    scores = jnp.where(visible(queries, keys, pattern.window)[:, None, None], scores, _MASKED)
+    return jnp.exp(scores - lax.stop_gradient(scores.max(-1, keepdims=True)))
+
+
+def _mix(
+    weights: Float[Array, "batch kv_head group query key"], v: Keys
+) -> Float[Array, "batch kv_head group query width"]:
+    return contract("bhgqk,bhkw->bhgqw", weights, v)
+
+
+def _normalised(mixed: Array, shares: Array, total: Array) -> Attended:
+    return jnp.moveaxis(mixed / total, 3, 1), jnp.moveaxis(shares / total, 3, 1)
 
 
 def _tiles(array: Array, tile: int, axis: int) -> Array:

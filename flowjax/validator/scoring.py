@@ -62,7 +62,7 @@ def in_batches(
 ) -> list[Any]:
     """A shape follows from an answer's own length, so batch-mates cannot move its score."""
     placed = replicate(validator, mesh)
-    widths = [round_up(positions_in(answer), NARROWEST, 4) for answer in answers]
+    widths = [round_up(positions_in(answer), NARROWEST, 2) for answer in answers]
 
     def results() -> Iterator[tuple[int, Any]]:
         for members in grouped(widths):

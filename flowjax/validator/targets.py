@@ -1,21 +1,26 @@
 """Labelled answers, and the padded batches and loss weights that training makes of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from flowjax.data.batching import chunks, grouped, round_up
+from flowjax.data.batching import chunks, grouped, half_steps, round_up
 from flowjax.evidence.channels import Evidence
 from flowjax.validator.scoring import NARROWEST, pad_answers, position_tokens, positions_in
 from flowjax.validator.settings import TrainingSettings, ValidatorSettings
 
 # A CPU pays for padding, so there a step runs in parts of one width and about this many positions.
 _CPU_POSITIONS = 288
+# Each step of the flat network reads its whole GRU, so its parts need more rows.
+_FLAT_ROWS, _FLAT_POSITIONS = 16, 1536
 # An average answer's spans count this many times as much as its label, which is easier to memorise.
 _SPAN_WEIGHT = 4
+
+# Some of a step's samples, and the rows and width of their batch.
+Cut = tuple[Sequence[int], int, int]
 
 
 class Sample(NamedTuple):
@@ -59,14 +64,14 @@ class Batcher:
         self, step: Sequence[Sample], shards: int
     ) -> Iterator[tuple[Evidence, np.ndarray, Targets]]:
         """Batches whose losses add up to the step's."""
-        widths = [round_up(positions_in(sample.evidence), NARROWEST) for sample in step]
-        whole = jax.default_backend() != "cpu"
-        for members in grouped([max(widths)] * len(step) if whole else widths):
-            width = max(widths[index] for index in members)
-            rows = round_up(len(step), 8) if whole else max(1, _CPU_POSITIONS // width)
-            rows += -rows % shards
-            for chosen in chunks(members, rows):
-                yield self.batch([step[index] for index in chosen], rows, width, len(step))
+        sizes = [positions_in(sample.evidence) for sample in step]
+        if jax.default_backend() != "cpu":
+            rows = round_up(len(step), 8)
+            cuts: Iterable[Cut] = [(range(len(step)), rows, round_up(max(sizes), NARROWEST))]
+        else:
+            cuts = (_by_width if self._network.causal else _by_rank)(sizes, shards)
+        for chosen, rows, width in cuts:
+            yield self.batch([step[at] for at in chosen], rows + -rows % shards, width, len(step))
 
     def batch(
         self, samples: Sequence[Sample], rows: int, width: int, step_rows: int
@@ -87,3 +92,20 @@ class Batcher:
             (answers, answer_weights, peak_weights, positions, position_weights)
         )
         return *pad_answers([s.evidence for s in samples], self._channels, rows, width), targets
+
+
+def _by_width(sizes: Sequence[int], shards: int) -> Iterator[Cut]:
+    widths = [round_up(size, NARROWEST) for size in sizes]
+    for members in grouped(widths):
+        rows = max(1, _CPU_POSITIONS // widths[members[0]])
+        for chosen in chunks(members, rows + -rows % shards):
+            yield chosen, rows, widths[members[0]]
+
+
+def _by_rank(sizes: Sequence[int], shards: int) -> Iterator[Cut]:
+    order = sorted(range(len(sizes)), key=lambda at: -sizes[at])
+    while order:
+        width = half_steps(sizes[order[0]], NARROWEST // 4, NARROWEST)
+        rows = shards * min(_FLAT_ROWS, max(1, _FLAT_POSITIONS // width))
+        yield order[:rows], rows, width
+        order = order[rows:]

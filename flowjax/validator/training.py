@@ -1,7 +1,7 @@
 """Fits a validator with Optax, and keeps the epoch that does best on validation rows."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from jaxtyping import Array, Float
 from flowjax.data.batching import chunks, grouped
 from flowjax.errors import ConfigError
 from flowjax.evidence.channels import Evidence
+from flowjax.models.overlap import overlapped
 from flowjax.models.sharding import replicate, shard_rows, to_host
 from flowjax.validator.networks import Mask, Shapes
 from flowjax.validator.scoring import score_answers
@@ -46,9 +47,9 @@ class Learner(NamedTuple):
 
 @jax.jit
 def gradient_step(
-    validator: Validator, evidence: Evidence, mask: Mask, targets: Targets, seed: Array, sum_: Any
+    validator: Validator, evidence: Evidence, mask: Mask, targets: Targets, seed: Array
 ) -> Any:
-    """The gradient of the weighted cross-entropy over the parameters, added to `sum_`."""
+    """The gradient of the weighted cross-entropy over the parameters."""
     graph, parameters, statistics = _split(validator)
 
     def cross_entropy(logits: Array, labels: Array, weights: Array) -> Array:
@@ -65,7 +66,12 @@ def gradient_step(
             + cross_entropy(logits.positions, targets.positions, targets.position_weights)
         )
 
-    return jax.tree.map(jnp.add, sum_, jax.grad(loss)(parameters))
+    return jax.grad(loss)(parameters)
+
+
+@jax.jit
+def _added(first: Any, second: Any) -> Any:
+    return jax.tree.map(jnp.add, first, second)
 
 
 @partial(jax.jit, static_argnames="settings")
@@ -92,16 +98,15 @@ def train_epoch(
     epoch: int,
 ) -> Learner:
     random = np.random.default_rng([settings.seed, epoch])
-    blank = jax.tree.map(
-        lambda part: np.zeros(part.shape, part.dtype), _split(learner.validator)[1]
-    )
-    zero = replicate(blank, mesh)
+
+    def gradient(validator: Validator, part: Any) -> Any:
+        return gradient_step(validator, *shard_rows(part[0], mesh), part[1])
+
     for step in chunks(random.permutation(len(samples)), settings.batch_rows):
-        gradient = zero
-        for part in batcher.parts([samples[index] for index in step], mesh.shape["data"]):
-            seed = random.integers(2**31, dtype=np.int32)
-            gradient = gradient_step(learner.validator, *shard_rows(part, mesh), seed, gradient)
-        learner = update_step(learner, gradient, settings)
+        parts = batcher.parts([samples[index] for index in step], mesh.shape["data"])
+        seeded = ((part, random.integers(2**31, dtype=np.int32)) for part in parts)
+        gradients = overlapped(partial(gradient, learner.validator), seeded, mesh)
+        learner = update_step(learner, reduce(_added, gradients), settings)
     return learner
 
 

@@ -15,6 +15,7 @@ from flowjax import (
 )
 from flowjax.flow.centres import CENTRES, geometric_median, masked_median
 from flowjax.flow.monitor import anchored_drift
+from flowjax.flow.numerics import to_bfloat16
 
 seeds = st.integers(0, 2**31)
 
@@ -130,3 +131,11 @@ def test_the_geometric_median_balances_the_pulls_of_its_points():
     points = np.random.default_rng(0).standard_cauchy((40, 3))
     pulls = points - np.asarray(geometric_median(jnp.float32(points), jnp.ones(40, bool)))
     assert np.abs((pulls / np.linalg.norm(pulls, axis=1, keepdims=True)).mean(0)).max() < 1e-3
+
+
+def test_the_fast_cast_to_bfloat16_is_the_plain_one():
+    edges = [0.0, -0.0, np.inf, np.nan, 3.4e38, 1 + 2**-8, 1 + 3 * 2**-8]
+    values = jnp.array([*edges, *np.random.default_rng(0).standard_cauchy(1000)], jnp.float32)
+    found, slopes = jax.jvp(jax.jit(to_bfloat16), (values,), (values,))
+    for result in (found, slopes):
+        np.testing.assert_array_equal(np.float32(result), np.float32(values.astype(jnp.bfloat16)))

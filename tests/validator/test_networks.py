@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import torch
 from flax import nnx
+from jax.test_util import check_grads
 
 from flowjax import Validator, ValidatorSettings
+from flowjax.validator.gru import Gru
 from flowjax.validator.scoring import position_tokens
 
 PAPER = ValidatorSettings("flat", embedding_width=128, gru_width=256, dropout=0.1)
@@ -18,6 +20,13 @@ apply = jax.jit(Validator.__call__)
 def make(settings):
     validator, random = Validator(3, settings, rngs=nnx.Rngs(0)), np.random.default_rng(0)
     return jax.tree.map(lambda x: x + jnp.float32(0.05 * random.normal(size=x.shape)), validator)
+
+
+def test_the_grus_derivatives_match_finite_differences():
+    inputs, valid = GRID[0, :, :2], np.array([[1, 1], [0, 1], [1, 0]], bool)
+    leaves, structure = jax.tree.flatten(Gru(10, 4, nnx.Rngs(0)))
+    run = jax.jit(lambda leaves, inputs: structure.unflatten(leaves)(inputs, valid))
+    check_grads(run, (leaves, inputs), order=1, eps=1e-3, atol=5e-3, rtol=5e-3)
 
 
 def test_the_papers_validator_equals_its_torch_counterpart():

@@ -9,7 +9,7 @@ from flowjax import Validator, ValidatorSettings, make_mesh
 from flowjax.validator.scoring import score_answers
 from flowjax.validator.selection import auroc
 from flowjax.validator.settings import TrainingSettings
-from flowjax.validator.targets import Batcher
+from flowjax.validator.targets import Batcher, Sample
 from flowjax.validator.training import gradient_step
 from tests.support.evidence import planted_fit, planted_samples
 
@@ -26,10 +26,19 @@ def test_the_loss_is_cross_entropy_with_positives_weighted_by_their_rarity():
         losses = optax.sigmoid_binary_cross_entropy(validator(evidence, mask).answer[:6], labels)
         return (losses * np.where(labels, 4 / 2, 1)).mean()
 
-    zero = jax.tree.map(np.zeros_like, nnx.state(validator, nnx.Param))
-    found = gradient_step(validator, evidence, mask, targets, 0, zero)
+    found = gradient_step(validator, evidence, mask, targets, 0)
     expected = nnx.state(jax.jit(jax.grad(plain))(validator), nnx.Param)
     chex.assert_trees_all_close(jax.tree.leaves(found), jax.tree.leaves(expected), atol=1e-5)
+
+
+@pytest.mark.parametrize("network", [FLAT, ValidatorSettings()])
+def test_a_steps_parts_hold_every_answer_once_and_whole(network):
+    sizes = np.random.default_rng(0).integers(2, 400, 50)
+    samples = [Sample({"signatures": np.ones((n, 1, 10))}, n % 2) for n in sizes]
+    parts = list(Batcher(samples, FLAT.channels, network, TrainingSettings()).parts(samples, 2))
+    held = np.concatenate([mask.sum(axis=1) for _, mask, _ in parts])
+    assert sorted(held[held > 0]) == sorted(sizes)
+    assert all(len(mask) % 2 == 0 for _, mask, _ in parts)
 
 
 def test_the_culprit_is_the_planted_event():
