@@ -92,7 +92,15 @@ class Detector(Parts):
         """As `audit`, but streamed in flat memory, and without the first `skip` rows."""
         opened, auditor = open_rows(rows), self.auditor
         steps = auditor.audit, auditor.refuse
-        return stream_results(self.extractor.model, opened, *steps, "Auditing", progress, skip)
+        return stream_results(
+            self.extractor.model,
+            opened,
+            *steps,
+            "Auditing",
+            progress,
+            skip,
+            prepare=auditor.prepare,
+        )
 
     def refine(self, rows: Rows, **options: Any) -> Results:
         """Each row with its verdict, and a new answer where a repair was found."""

@@ -135,7 +135,8 @@ class Extractor:
         """Each row after the first `skip` with every channel, in input order."""
 
         def process(chunk: Sequence[Numbered], advance: Advance) -> list[Reading | Skipped]:
-            results = dict(self.read_unordered([row for _, row in chunk], CHANNELS, advance))
+            pairs = [(row, self.encode(row)) for _, row in chunk]
+            results = dict(self.read_unordered(pairs, CHANNELS, advance))
             return [results[index] for index in range(len(chunk))]
 
         def refuse(row: Row, error: RowError) -> Skipped:
@@ -145,12 +146,15 @@ class Extractor:
         return stream_results(*steps, "Reading", progress, skip, _HELD_ROWS)
 
     def read_unordered(
-        self, rows: Sequence[Row], channels: tuple[str, ...], advance: Advance
+        self,
+        pairs: Sequence[tuple[Row, Encoded | Skipped]],
+        channels: tuple[str, ...],
+        advance: Advance,
     ) -> Iterator[tuple[int, Reading | Skipped]]:
-        """(index, result) for each row, as its batch comes off the device."""
+        """(index, result) for each row and its encoding, as its batch comes off the device."""
         decoder, frames, usable = self.model.decoder, replicate(self.frames, self.model.mesh), []
-        for index, row in enumerate(rows):
-            if isinstance(item := self.encode(row), Skipped):
+        for index, (_, item) in enumerate(pairs):
+            if isinstance(item, Skipped):
                 advance(1)
                 yield index, item
             else:
@@ -162,7 +166,7 @@ class Extractor:
         items = [item for _, item in usable]
         for at, evidence in self.run(items, program, self.settings.positionwise, advance):
             index, item = usable[at]
-            yield index, reading(rows[index], evidence, item.offsets)
+            yield index, reading(pairs[index][0], evidence, item.offsets)
 
     def batches(self, items: Sequence[Encoded], packed: bool) -> Iterator[Batch]:
         model, shards = self.model, self.model.mesh.shape["data"]
@@ -186,15 +190,21 @@ class Extractor:
         advance: Advance,
     ) -> Iterator[tuple[int, Any]]:
         """(index, what `program` gives at the item's watched positions), batch by batch."""
+        for output, batch, places in self.passes(items, program, packed):
+            yield from by_sequence(to_host(output), batch, places)
+            advance(len(places))
+
+    def passes(
+        self, items: Sequence[Encoded], program: Callable[[Lanes], Any], packed: bool
+    ) -> Iterator[tuple[Any, Batch, list[Tokens]]]:
+        """What `program` gives for each batch, the batch, and each placement's positions."""
         watched, mesh = [item.watched for item in items], self.model.mesh
 
         def start(batch: Batch) -> tuple[Any, Batch, list[Tokens]]:
             lanes, places = watch(batch, watched, packed)
             return program(shard_rows(lanes, mesh)), batch, places
 
-        for output, batch, places in overlapped(start, self.batches(items, packed), mesh):
-            yield from by_sequence(to_host(output), batch, places)
-            advance(len(places))
+        return overlapped(start, self.batches(items, packed), mesh)
 
     def _stored_answer(self, row: Row, text: str) -> Answer | None:
         """The ids that this model generated, while they still decode to the answer."""

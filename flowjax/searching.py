@@ -8,16 +8,15 @@ import numpy as np
 
 from flowjax.auditing import Assessed, Auditor
 from flowjax.author import Author, Written
-from flowjax.data.batching import Batch, Tokens, chunks, round_up
+from flowjax.data.batching import chunks, round_up
 from flowjax.data.rows import Row, RowError, Status, read_answer, read_request
 from flowjax.data.rows import field as row_field
 from flowjax.decoding.pool import Prefix
 from flowjax.drafting import Cached, Case, Draft, Drafter
 from flowjax.errors import ConfigError
-from flowjax.evidence.lanes import lane_evidence, watch
+from flowjax.evidence.lanes import Lanes, lane_evidence
 from flowjax.extraction import Encoded, Reading, Skipped, by_sequence, reading
-from flowjax.models.overlap import overlapped
-from flowjax.models.sharding import replicate, shard_rows, to_host
+from flowjax.models.sharding import replicate, to_host
 from flowjax.refinement.settings import RepairSettings
 from flowjax.refinement.strategies import Branch, plan_branches
 from flowjax.refinement.watching import Log, Watcher
@@ -162,13 +161,11 @@ class Searcher:
         model, items = extractor.model, [item for _, item in usable]
         frames, packed = replicate(extractor.frames, model.mesh), extractor.settings.positionwise
 
-        def start(batch: Batch) -> tuple[Any, Batch, list[Tokens]]:
-            lanes, places = watch(batch, [item.watched for item in items], packed)
-            inputs = model.decoder, frames, shard_rows(lanes, model.mesh), extractor.settings
-            return lane_evidence(*inputs, validator.channels, keep_cache=True), batch, places
+        def program(lanes: Lanes) -> Any:
+            inputs = model.decoder, frames, lanes, extractor.settings
+            return lane_evidence(*inputs, validator.channels, keep_cache=True)
 
-        batches = extractor.batches(items, packed)
-        for (output, cache), batch, places in overlapped(start, batches, model.mesh):
+        for (output, cache), batch, places in extractor.passes(items, program, packed):
             read: list[tuple[Case, Prefix, Reading]] = []
             evidence = by_sequence(to_host(output), batch, places)
             for (index, own), (_, lane, slots) in zip(evidence, batch.placements, strict=True):

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import chain, islice, pairwise, repeat
 from typing import Any, TypeVar
 
 import jax
@@ -32,17 +34,29 @@ def stream_results(
     progress: bool,
     skip: int = 0,
     size: int | None = None,
+    prepare: Callable[[Numbered], None] | None = None,
 ) -> Iterator[Result]:
     """What `process` makes of each row after the first `skip`, in order.
 
-    Chunks are cut as in an unbroken run, so that not even rounding differs.
+    Chunks are cut as in an unbroken run, so that not even rounding differs. As rows finish, as
+    many of the next chunk go to `prepare`, which thus runs while the device is busy.
     """
     rows, count = opened
+    cut = chunks(enumerate(rows), size or chunk_rows())
+    # A stream of unknown length may block or fail, which must not hold back finished rows.
+    pairs = pairwise(chain(cut, [[]])) if prepare and count else zip(cut, repeat([]))
     with progress_bar(description, count, progress) as bar:
-        for chunk in chunks(enumerate(rows), size or chunk_rows()):
+
+        def advance(following: Iterator[Numbered], finished: int) -> None:
+            bar.update(finished)
+            for item in islice(following, finished):
+                prepare(item)  # type: ignore[misc]
+
+        for chunk, following in pairs:
             first, end = chunk[0][0], chunk[-1][0] + 1
             if end > skip:
-                results = _within_memory(model, chunk, lambda c: process(c, bar.update), refuse)
+                step = partial(advance, iter(following))
+                results = _within_memory(model, chunk, process, step, refuse)
                 yield from results[max(0, skip - first) :]
             bar.update(end - bar.n)
 
@@ -50,14 +64,15 @@ def stream_results(
 def _within_memory(
     model: LanguageModel,
     chunk: Sequence[Numbered],
-    process: Callable[[Sequence[Numbered]], Sequence[Result]],
+    process: Callable[[Sequence[Numbered], Advance], Sequence[Result]],
+    advance: Advance,
     refuse: Callable[[Row, RowError], Result],
 ) -> Sequence[Result]:
     model.decoder  # noqa: B018  (weights that do not fit are no matter of batch size)
     before = model.batch_size
     while True:
         try:
-            return process(chunk)
+            return process(chunk, advance)
         except jax.errors.JaxRuntimeError as error:
             # Hosts must take the same steps, and only some of them may have run out.
             if "RESOURCE_EXHAUSTED" not in str(error) or jax.process_count() > 1:
@@ -73,4 +88,4 @@ def _within_memory(
     if not half:
         return [refuse(chunk[0][1], RowError(Status.TOO_LONG, "The row exceeds device memory."))]
     parts = (chunk[:half], chunk[half:])
-    return [result for part in parts for result in _within_memory(model, part, process, refuse)]
+    return [r for part in parts for r in _within_memory(model, part, process, advance, refuse)]

@@ -55,6 +55,18 @@ def test_a_thousand_mixed_rows_compile_few_programs_and_keep_their_order(detecto
     assert len(first) <= 8 and not again
 
 
+def test_a_chunk_is_tokenised_once_and_before_the_one_ahead_of_it_ends(detector, monkeypatch):
+    rows, encode, seen = planted_rows(12), detector.extractor.encode, []
+    expected = scores(detector.audit(rows))
+    monkeypatch.setattr("flowjax.streaming.chunk_rows", lambda: 4)
+    monkeypatch.setattr(detector.extractor, "encode", lambda r: seen.append(r["id"]) or encode(r))
+    results = detector.iter_audit(rows)
+    first = next(results)
+    assert seen == list(range(8))
+    np.testing.assert_allclose(scores([first, *results]), expected, atol=1e-4)
+    assert seen == list(range(12))
+
+
 def test_rows_that_cannot_be_scored_get_a_status_and_stop_nothing(detector):
     cases = [
         *(

@@ -3,26 +3,20 @@
 python -m experiments.benchmarks.large_file
 """
 
-import shutil
 import tempfile
 from pathlib import Path
-
-from playwright.sync_api import sync_playwright
 
 import flowjax
 from experiments.benchmarks.processes import run_module
 from experiments.benchmarks.timing import timed
+from tests.support.browser import chromium
 from tests.support.checkpoints import save_tiny_model
 from tests.support.rows import QUICK, planted_rows
 from tests.support.tokenizer import save_tokenizer
 
 
 def seconds_to_open(report: Path) -> float:
-    with sync_playwright() as playwright:
-        arguments = ["--disable-background-networking", "--disable-quic"]
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=arguments
-        )
+    with chromium() as browser:
         page = browser.new_page(offline=True)
         return timed(lambda: (page.goto(report.as_uri()), page.wait_for_selector("article canvas")))
 

@@ -89,7 +89,7 @@ def packed_batches(
     """Batches of a multiple of `shards` lanes, each filled with as many sequences as fit."""
     if max_rows and plan.stack:  # one lane a device, so that fewer rows need less memory
         plan = LanePlan((max(plan.capacities),))
-    max_rows = max_rows or len(sequences)
+    max_rows = max_rows or len(sequences) or 1
     used = min(shards, max_rows)
     lane_rows = max_rows if plan.stack else max_rows // used
     # LongRoPE turns a whole lane one way or the other.

@@ -90,4 +90,4 @@ def integrate_path(path: Path, norms: BoundaryNorms, nodes: int) -> Contribution
         sum(weight * slope for weight, slope in zip(weights, part, strict=True)) / (3 * (nodes - 1))
         for part in zip(*sampled, strict=True)
     )
-    return Contributions(attention, mlp, sum(sampled[-1]))
+    return Contributions._make((attention, mlp, sum(sampled[-1])))

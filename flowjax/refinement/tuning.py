@@ -51,5 +51,6 @@ def _best_rule(trials: Sequence[Trial]) -> RepairRule | None:
             pays = fixed >= _FIXES_PER_BREAK * (broken + 1) and growth <= _LONGEST_GROWTH
             if pays:
                 gains[RepairRule(float(threshold), float(margin))] = fixed - broken
-    good = (rule for rule, net in gains.items() if net >= _NEARLY * max(gains.values()))
+    enough = _NEARLY * max(gains.values(), default=0)
+    good = (rule for rule, net in gains.items() if net >= enough)
     return max(good, key=lambda rule: (rule.threshold, gains[rule], rule.margin), default=None)

@@ -1,6 +1,6 @@
 """Runs a validator over answers of any lengths, in a few compiled shapes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from flowjax.data.batching import chunks, grouped, round_up
 from flowjax.evidence.channels import Evidence
+from flowjax.models.overlap import overlapped
 from flowjax.models.sharding import replicate, shard_rows, to_host
 from flowjax.validator.networks import Trail
 from flowjax.validator.settings import ValidatorSettings
@@ -17,7 +18,7 @@ from flowjax.validator.validator import Validator
 
 # Widths start a little above a power of two, since a budget of n tokens gives n + 1 positions.
 NARROWEST = 36
-_POSITIONS_PER_SHARD = 16 * NARROWEST
+_CPU_POSITIONS, _ACCELERATOR_POSITIONS = 16 * NARROWEST, 64 * NARROWEST  # on each device
 
 _logits = jax.jit(Validator.__call__)
 _trails = jax.jit(Validator.follow)
@@ -64,17 +65,22 @@ def in_batches(
     placed = replicate(validator, mesh)
     widths = [round_up(positions_in(answer), NARROWEST, 2) for answer in answers]
 
-    def results() -> Iterator[tuple[int, Any]]:
-        for members in grouped(widths):
-            width = widths[members[0]]
-            rows = mesh.shape["data"] * max(1, _POSITIONS_PER_SHARD // width)
-            for chosen in chunks(members, rows):
-                batch = pad_answers([answers[at] for at in chosen], validator.channels, rows, width)
-                leaves, tree = jax.tree.flatten(to_host(program(placed, *shard_rows(batch, mesh))))
-                for row, index in enumerate(chosen):
-                    yield index, jax.tree.unflatten(tree, [leaf[row].copy() for leaf in leaves])
+    positions = _CPU_POSITIONS if jax.default_backend() == "cpu" else _ACCELERATOR_POSITIONS
 
-    found = dict(results())
+    def rows_beside(index: int) -> int:
+        return mesh.shape["data"] * max(1, positions // widths[index])
+
+    def start(chosen: list[int]) -> tuple[list[int], Any]:
+        shape = rows_beside(chosen[0]), widths[chosen[0]]
+        batch = pad_answers([answers[at] for at in chosen], validator.channels, *shape)
+        return chosen, program(placed, *shard_rows(batch, mesh))
+
+    found = {}
+    parts = (part for alike in grouped(widths) for part in chunks(alike, rows_beside(alike[0])))
+    for chosen, output in overlapped(start, parts, mesh):
+        leaves, tree = jax.tree.flatten(to_host(output))
+        for row, index in enumerate(chosen):
+            found[index] = jax.tree.unflatten(tree, [leaf[row].copy() for leaf in leaves])
     return [found[index] for index in range(len(answers))]
 
 

@@ -115,7 +115,7 @@ def test_the_demo_runs_the_bundled_detector(capsys):
     assert run("demo") == 0
     printed = capsys.readouterr().out
     assert printed.count(", score ") == 12 and "culprit: token" in printed
-    assert "REPAIRED" in printed
+    assert "Carla Munoz directed" in printed.partition("REPAIRED")[2]
 
 
 def test_a_spreadsheet_goes_from_audit_to_report(rows, detector_path, tmp_path, capsys):

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from flowjax.data.batching import LanePlan, packed_batches, padded_batches
 
-SEQUENCES = st.lists(
-    st.lists(st.integers(0, 1), min_size=1, max_size=40), min_size=1, max_size=20
-).map(lambda rows: [np.array(row, np.int32) for row in rows])
+SEQUENCES = st.lists(st.lists(st.integers(0, 1), min_size=1, max_size=40), max_size=20).map(
+    lambda rows: [np.array(row, np.int32) for row in rows]
+)
 
 
 def assert_faithful(batches, sequences, lanes, max_rows):
@@ -49,7 +49,7 @@ def test_padded_batches(sequences, lanes, max_rows):
         padded_batches(sequences, [len(row) % 2 for row in sequences], lanes, max_rows, 128)
     )
     assert_faithful(batches, sequences, lanes, max_rows)
-    assert len({batch.ids.shape for batch in batches}) == 1
+    assert len({batch.ids.shape for batch in batches}) <= 1
 
 
 def test_a_shared_context_is_laid_out_once_and_little_is_padding():

@@ -1,13 +1,12 @@
 import base64
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from flowjax import write_report
 from flowjax.report.results import Results
+from tests.support.browser import CHROMIUM, chromium
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 MARKUP = '</script><img src=x onerror="document.title=1">{{ 7 * 7 }}'
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the PATH")
 
@@ -25,9 +24,8 @@ def audited(score, /, answer="🙂 it is green", **fields):
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
-        arguments = ["--disable-background-networking", "--disable-quic"]
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=arguments)
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture
