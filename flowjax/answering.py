@@ -11,7 +11,7 @@ from flowjax.data.rows import Row, RowError
 from flowjax.decoding.pool import Job
 from flowjax.language_model import ModelLike, open_model
 from flowjax.models.sharding import MeshLike
-from flowjax.streaming import Advance, Numbered, stream_results
+from flowjax.streaming import Advance, Numbered, in_halves, stream_results
 
 
 def generate_answers(rows: Rows, model: ModelLike, **options: Any) -> list[dict[str, Any]]:
@@ -53,4 +53,5 @@ def iter_answers(
     def refuse(row: Row, error: RowError) -> dict[str, Any]:
         return with_answer(row, author.fields(error))
 
-    return stream_results(author.model, opened, answer, refuse, "Generating", progress, skip)
+    steps = in_halves(author.model, answer), refuse
+    return stream_results(author.model, opened, *steps, "Generating", progress, skip)

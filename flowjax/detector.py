@@ -31,7 +31,7 @@ from flowjax.repairing import Repairer
 from flowjax.report.results import Results
 from flowjax.searching import Searcher
 from flowjax.store import SignatureStore, as_store
-from flowjax.streaming import stream_results
+from flowjax.streaming import in_halves, stream_results
 from flowjax.validator.calibration import calibrate
 
 
@@ -111,7 +111,7 @@ class Detector(Parts):
     ) -> Iterator[dict[str, Any]]:
         """`options` are the fields of `RepairSettings`, and the decoding options of generation."""
         opened, repairer = open_rows(rows), self._repairer(options)
-        steps = repairer.refine, repairer.refuse
+        steps = in_halves(self.extractor.model, repairer.refine), repairer.refuse
         return stream_results(self.extractor.model, opened, *steps, "Refining", progress, skip)
 
     def generate(self, rows: Rows, **options: Any) -> Results:
@@ -123,7 +123,7 @@ class Detector(Parts):
     ) -> Iterator[dict[str, Any]]:
         """`options` are those of `iter_refine`; `strategy="none"` only scores."""
         opened, repairer = open_rows(rows, pairs=False), self._repairer(options)
-        steps = repairer.generate, repairer.refuse_to_generate
+        steps = in_halves(self.extractor.model, repairer.generate), repairer.refuse_to_generate
         return stream_results(self.extractor.model, opened, *steps, "Generating", progress, skip)
 
     def stream(self, row: Row, **options: Any) -> Iterator[dict[str, Any]]:

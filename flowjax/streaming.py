@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from functools import partial
 from itertools import chain, islice, pairwise, repeat
+from threading import Event, Lock
 from typing import Any, TypeVar
 
 import jax
@@ -11,12 +13,15 @@ import jax
 from flowjax.data.batching import chunks
 from flowjax.data.rows import Row, RowError, Status
 from flowjax.language_model import LanguageModel
+from flowjax.models.overlap import is_lone_cpu, overlapped
 from flowjax.progress import progress_bar
 
 Result = TypeVar("Result")
 Numbered = tuple[int, Row]
 Advance = Callable[[int], Any]
+Process = Callable[[Sequence[Numbered], Advance], Sequence[Result]]
 
+_WORTH_HALVING = 96  # rows
 _LOG = logging.getLogger(__name__)
 
 
@@ -28,7 +33,7 @@ def chunk_rows() -> int:
 def stream_results(
     model: LanguageModel,
     opened: tuple[Iterator[Row], int | None],
-    process: Callable[[Sequence[Numbered], Advance], Sequence[Result]],
+    process: Process[Result],
     refuse: Callable[[Row, RowError], Result],
     description: str,
     progress: bool,
@@ -61,10 +66,33 @@ def stream_results(
             bar.update(end - bar.n)
 
 
+def in_halves(model: LanguageModel, process: Process[Result]) -> Process[Result]:
+    """On a CPU, decodes the halves of a large chunk side by side: one pool leaves cores idle."""
+
+    def both(chunk: Sequence[Numbered], advance: Advance) -> Sequence[Result]:
+        if len(chunk) < _WORTH_HALVING or model.batch_size or not is_lone_cpu(model.mesh):
+            return process(chunk, advance)
+        over, turn = Event(), Lock()
+
+        def report(finished: int) -> None:
+            if over.is_set():  # after an interruption, or the other half's failure
+                raise CancelledError
+            with turn:
+                advance(finished)
+
+        halves = chunk[: len(chunk) // 2], chunk[len(chunk) // 2 :]
+        try:
+            return list(chain(*overlapped(lambda half: process(half, report), halves, model.mesh)))
+        finally:
+            over.set()
+
+    return both
+
+
 def _within_memory(
     model: LanguageModel,
     chunk: Sequence[Numbered],
-    process: Callable[[Sequence[Numbered], Advance], Sequence[Result]],
+    process: Process[Result],
     advance: Advance,
     refuse: Callable[[Row, RowError], Result],
 ) -> Sequence[Result]:

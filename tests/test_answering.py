@@ -1,5 +1,9 @@
+import contextlib
 import json
 import shutil
+import threading
+import time
+from concurrent.futures import CancelledError
 
 import numpy as np
 import pytest
@@ -9,6 +13,7 @@ import transformers
 import flowjax
 from flowjax import generate_answers
 from flowjax.data.rows import read_request
+from flowjax.streaming import in_halves
 from tests.support.checkpoints import reference_model, save_tiny_model
 from tests.support.rows import mixed_rows, scores
 from tests.support.tokenizer import save_tokenizer
@@ -105,3 +110,30 @@ def test_audit_uses_stored_ids_only_while_they_are_this_models_and_this_answers(
     assert len(readings[0].offsets) == 6 and len(readings[1].offsets) < 5
     found = scores(detector.audit(rows))
     np.testing.assert_allclose(found[2:], found[1], atol=1e-6)
+
+
+def test_halves_side_by_side_give_the_answers_of_one_pool(model, monkeypatch):
+    rows, options = mixed_rows(7, longest=8), {"max_new_tokens": 5, "temperature": 0.8}
+    whole = generate_answers(rows, model, **options)
+    monkeypatch.setattr("flowjax.streaming._WORTH_HALVING", 2)
+    assert generate_answers(rows, model, **options) == whole
+
+
+def test_one_halfs_failure_stops_the_other(model):
+    started, stopped = threading.Event(), threading.Event()
+
+    def process(half, advance):
+        if half[0][0] == 0:
+            started.wait(10)
+            raise KeyboardInterrupt
+        started.set()
+        with contextlib.suppress(CancelledError):
+            for _ in range(1000):
+                advance(0)
+                time.sleep(0.01)
+            return
+        stopped.set()
+
+    with pytest.raises(KeyboardInterrupt):
+        in_halves(model, process)(list(enumerate([{}] * 100)), lambda _: None)
+    assert stopped.wait(10)

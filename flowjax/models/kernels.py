@@ -102,7 +102,9 @@ def _agrees(
     places = Places(slots, slots, jnp.where(slots < 16, shape[1], (slots // 100 + 1) * 100))
     inputs = (q, *(part[:, :, :, 0].swapaxes(1, 2) for part in (k, v)))
     try:
-        fused = jax.jit(partial(fused_attention.banded, kernel, pattern))(*inputs, places)
+        # In two bands, since the first takes another path than the rest.
+        run = partial(fused_attention.banded, kernel, pattern, band=fused_attention.TILE)
+        fused = jax.jit(run)(*inputs, places)
         error = jnp.abs(
             fused - blocked_attention(*inputs, places, places, pattern, shape[1])[0]
         ).max()

@@ -14,11 +14,15 @@ Result = TypeVar("Result")
 _CPU_THREADS = 2
 
 
+def is_lone_cpu(mesh: Mesh) -> bool:
+    return mesh.size == 1 and mesh.devices.flat[0].platform == "cpu"
+
+
 def overlapped(
     start: Callable[[Item], Result], items: Iterable[Item], mesh: Mesh
 ) -> Iterator[Result]:
     """What `start` dispatches for each item, in order, with the next ones already under way."""
-    if mesh.size > 1 or mesh.devices.flat[0].platform != "cpu":
+    if not is_lone_cpu(mesh):
         # Programs that talk across devices must start in one order everywhere.
         yield from _ahead(map(start, items), 1)
         return

@@ -126,7 +126,9 @@ def test_a_kernel_that_fails_or_disagrees_on_the_device_is_dropped(monkeypatch, 
         return jnp.einsum("bhgqk,bhkw->bqhgw", weights, jnp.float32(v))
 
     def causal_only(q, k, v, mask, pattern):
-        return faithful(q, k, v, jnp.tri(mask.shape[-1], dtype=bool), pattern)
+        return faithful(
+            q, k, v, jnp.tri(*mask.shape[1:], mask.shape[2] - mask.shape[1], dtype=bool), pattern
+        )
 
     def chosen(kernel):
         monkeypatch.setattr(kernels, "plan_target", lambda *_: kernels.Target(fused=kernel))
