@@ -46,6 +46,14 @@ def test_scores_do_not_move_with_batch_size_order_or_padding(detector, detector_
         assert [row["culprit"] for row in other] == [row["culprit"] for row in together]
 
 
+def test_an_accelerators_stacked_lanes_give_the_same_scores(detector, monkeypatch):
+    rows, extractor = mixed_rows(120, longest=40), detector.extractor
+    expected = scores(detector.audit(rows))
+    monkeypatch.setattr("jax.default_backend", lambda: "gpu")
+    assert next(extractor.batches(list(map(extractor.encode, rows)), True)).ids.shape == (16, 512)
+    np.testing.assert_allclose(scores(detector.audit(rows)), expected, atol=1e-4)
+
+
 def test_a_thousand_mixed_rows_compile_few_programs_and_keep_their_order(detector):
     with compiled_programs() as first:
         results = detector.audit(mixed_rows(1000))
