@@ -21,7 +21,7 @@ Numbered = tuple[int, Row]
 Advance = Callable[[int], Any]
 Process = Callable[[Sequence[Numbered], Advance], Sequence[Result]]
 
-_WORTH_HALVING = 96  # rows
+_WORTH_HALVING = 192  # rows; with fewer, each pool spends most of its time draining
 _LOG = logging.getLogger(__name__)
 
 

@@ -135,5 +135,5 @@ def test_one_halfs_failure_stops_the_other(model):
         stopped.set()
 
     with pytest.raises(KeyboardInterrupt):
-        in_halves(model, process)(list(enumerate([{}] * 100)), lambda _: None)
+        in_halves(model, process)(list(enumerate([{}] * 200)), lambda _: None)
     assert stopped.wait(10)
