@@ -11,12 +11,11 @@ from jaxtyping import Float, Int
 from flowjax.data.batching import (
     LANE_TOKENS,
     Batch,
-    LanePlan,
     Tokens,
-    packed_batches,
     padded_batches,
     with_roles,
 )
+from flowjax.data.packing import LanePlan, packed_batches
 from flowjax.data.prompts import PromptStyle, Role
 from flowjax.data.readers import Rows, open_rows
 from flowjax.data.rows import Row, RowError, Status, field, read_answer, read_request

@@ -54,8 +54,9 @@ def stream_results(
 
         def advance(following: Iterator[Numbered], finished: int) -> None:
             bar.update(finished)
-            for item in islice(following, finished):
-                prepare(item)  # type: ignore[misc]
+            if prepare is not None:
+                for item in islice(following, finished):
+                    prepare(item)
 
         for chunk, following in pairs:
             first, end = chunk[0][0], chunk[-1][0] + 1

@@ -18,12 +18,11 @@ from jaxtyping import Array, Int
 
 from flowjax.data.batching import (
     Batch,
-    LanePlan,
     chunks,
     lane_width,
-    packed_batches,
     round_up,
 )
+from flowjax.data.packing import LanePlan, packed_batches
 from flowjax.decoding.loop import decode
 from flowjax.decoding.pool import Cache, Job, Pool, Prefix
 from flowjax.decoding.riders import Rider

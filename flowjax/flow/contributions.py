@@ -43,9 +43,8 @@ def component_contributions(
     nodes: int = 3,
 ) -> Contributions:
     """`q_o` and `q_m` of the block that takes `state` to `boundary`, by Simpson's rule."""
-    return integrate_path(
-        reduce_block(state, attention, mlp, frame, norms, boundary)[1], norms, nodes
-    )
+    _, path = reduce_block(state, attention, mlp, frame, norms, boundary)
+    return integrate_path(path, norms, nodes)
 
 
 @jax.jit

@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array
 
+from flowjax.data.batching import round_up
 from flowjax.models import fused_attention
 from flowjax.models.architecture import Architecture, AttentionPattern
 from flowjax.models.attention import (
@@ -24,6 +25,8 @@ from flowjax.models.attention import (
 from flowjax.models.layout import Places
 from flowjax.models.sharding import head_spec
 
+# A tile's scores span all its keys, so a very long row gets smaller tiles.
+_TILE_PAIRS, _SMALLEST_TILE = 1 << 23, 64
 _LOG = logging.getLogger(__name__)
 
 
@@ -73,7 +76,8 @@ def attend(
 ) -> Attended:
     # Decoding from a cache is bound by memory traffic, which a fused kernel does not reduce.
     if target.fused is None or queries is not keys or q.shape[1] % fused_attention.TILE:
-        return blocked_attention(q, k, v, queries, keys, pattern, target.tile, marks)
+        tile = min(target.tile, max(_TILE_PAIRS // round_up(k.shape[2], 1), _SMALLEST_TILE))
+        return blocked_attention(q, k, v, queries, keys, pattern, tile, marks)
     fused = partial(fused_attention.banded, target.fused, pattern)
     run: Callable[..., Array] = fused
     if target.mesh is not None and target.mesh.size > 1:

@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowjax.data.batching import LanePlan, packed_batches, padded_batches
+from flowjax.data.batching import padded_batches
+from flowjax.data.packing import LanePlan, packed_batches
 
 SEQUENCES = st.lists(st.lists(st.integers(0, 1), min_size=1, max_size=40), max_size=20).map(
     lambda rows: [np.array(row, np.int32) for row in rows]
