@@ -18,6 +18,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     # Otherwise `transformers` announces that torch is missing, and flowjax does not need it.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if argv is None:  # the process is ours; `transformers` would spend seconds importing torch
+        sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     if args.quiet:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
