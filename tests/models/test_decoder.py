@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import flowjax
-from flowjax.data.batching import packed_batches
+from flowjax.data.packing import packed_batches
 from flowjax.errors import ModelError
 from flowjax.models.rope import parse_rope
 from tests.support.checkpoints import VOCAB, random_ids, relative_error
