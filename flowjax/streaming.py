@@ -14,6 +14,7 @@ from flowjax.data.batching import chunks
 from flowjax.data.rows import Row, RowError, Status
 from flowjax.language_model import LanguageModel
 from flowjax.models.overlap import is_lone_cpu, overlapped
+from flowjax.models.programs import make_room_for_programs
 from flowjax.progress import progress_bar
 
 Result = TypeVar("Result")
@@ -61,6 +62,7 @@ def stream_results(
         for chunk, following in pairs:
             first, end = chunk[0][0], chunk[-1][0] + 1
             if end > skip:
+                make_room_for_programs()
                 step = partial(advance, iter(following))
                 results = _within_memory(model, chunk, process, step, refuse)
                 yield from results[max(0, skip - first) :]

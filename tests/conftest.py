@@ -17,12 +17,17 @@ import pytest
 from hypothesis import settings
 
 import flowjax
+from flowjax.models.programs import make_room_for_programs
 from tests.support.checkpoints import save_tiny_model
 from tests.support.rows import QUICK, planted_rows
 from tests.support.tokenizer import save_tokenizer
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup():
+    make_room_for_programs()
 
 
 @pytest.fixture(scope="session")
