@@ -8,25 +8,21 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from flowjax.data.batching import (
-    LANE_TOKENS,
-    Batch,
-    Tokens,
-    padded_batches,
-    with_roles,
-)
+from flowjax.data.batching import Batch, Tokens, with_roles
 from flowjax.data.packing import LanePlan, packed_batches
 from flowjax.data.prompts import PromptStyle, Role
 from flowjax.data.readers import Rows, open_rows
 from flowjax.data.rows import Row, RowError, Status, field, read_answer, read_request
 from flowjax.data.tokenizing import Answer
 from flowjax.errors import DataError
+from flowjax.evidence.answers import measure_answers
 from flowjax.evidence.channels import Evidence
-from flowjax.evidence.lanes import Lanes, lane_evidence, lane_states, own_size, watch
+from flowjax.evidence.lanes import Lanes, lane_evidence, lane_states, watch
 from flowjax.evidence.names import CHANNELS
 from flowjax.flow.frames import Frames, fit_frames
 from flowjax.flow.settings import FlowSettings
 from flowjax.language_model import LanguageModel
+from flowjax.models.blocks import KeysValues
 from flowjax.models.overlap import overlapped
 from flowjax.models.sharding import replicate, shard_rows, to_host
 from flowjax.progress import progress_bar
@@ -35,8 +31,15 @@ from flowjax.streaming import Advance, Numbered, stream_results
 # Every channel of a usual chunk of long answers would be gigabytes.
 _HELD_ROWS = 256
 # A CPU skips masked keys. A fused kernel does not, so it gets narrow lanes, and many at once.
-_CPU_LANES = LanePlan((2048, 3072, 4096), doubling=40_000)
-_ACCELERATOR_LANES = LanePlan((512, 1024, 2048, 4096), stack=8192, doubling=12_000)
+# A pass that keeps every block's streams takes fewer tokens.
+_CPU_LANES = {
+    "positionwise": LanePlan((2048, 3072, 4096), doubling=40_000),
+    "streams": LanePlan((1024,)),
+}
+_ACCELERATOR_LANES = {
+    "positionwise": LanePlan((512, 1024, 2048, 4096), stack=8192, doubling=12_000),
+    "streams": LanePlan((512, 1024), stack=2048, doubling=12_000),
+}
 # So that no long answer dominates the calibration sample.
 _CALIBRATION_POSITIONS_PER_ANSWER = 16
 
@@ -71,6 +74,14 @@ class Encoded(NamedTuple):
     roles: Tokens
     watched: Tokens
     offsets: Int[np.ndarray, "token 2"]
+
+
+class Passed(NamedTuple):
+    """A batch that has been through the model."""
+
+    batch: Batch
+    evidence: list[Evidence]  # for each placement
+    cache: tuple[KeysValues, ...] | None
 
 
 class Extractor:
@@ -119,11 +130,13 @@ class Extractor:
                 "None of the rows has a question and an answer that the model can read."
             )
 
-        decoder = self.model.decoder
+        decoder, parts = self.model.decoder, dict[int, np.ndarray]()
         with progress_bar("Calibrating frames", len(sample), progress) as bar:
-            parts = dict(
-                self.run(sample, lambda lanes: lane_states(decoder, lanes), True, bar.update)
-            )
+            passes = self._run(sample, lambda lanes, *_: lane_states(decoder, lanes))
+            for output, batch, places in passes:
+                owners = (placement.sequence for placement in batch.placements)
+                parts |= zip(owners, _by_placement(to_host(output), batch, places), strict=True)
+                bar.update(len(places))
             states = np.concatenate([parts[index] for index in range(len(sample))]).swapaxes(0, 1)
             norms, states = decoder.boundary_norms(), replicate(states, self.model.mesh)
             return to_host(fit_frames(states, norms, decoder.unembedding, None, self.settings))
@@ -151,7 +164,7 @@ class Extractor:
         advance: Advance,
     ) -> Iterator[tuple[int, Reading | Skipped]]:
         """(index, result) for each row and its encoding, as its batch comes off the device."""
-        decoder, frames, usable = self.model.decoder, replicate(self.frames, self.model.mesh), []
+        usable = []
         for index, (_, item) in enumerate(pairs):
             if isinstance(item, Skipped):
                 advance(1)
@@ -159,51 +172,52 @@ class Extractor:
             else:
                 usable.append((index, item))
 
-        def program(lanes: Lanes) -> Evidence:
-            return lane_evidence(decoder, frames, lanes, self.settings, channels)[0]
-
-        items = [item for _, item in usable]
-        for at, evidence in self.run(items, program, self.settings.positionwise, advance):
-            index, item = usable[at]
-            yield index, reading(pairs[index][0], evidence, item.offsets)
-
-    def batches(self, items: Sequence[Encoded], packed: bool) -> Iterator[Batch]:
-        model, shards = self.model, self.model.mesh.shape["data"]
-        sequences = [with_roles(item.tokens, item.roles) for item in items]
-        on_cpu = jax.default_backend() == "cpu"
-        if packed:
-            limits = model.batch_size, model.arch.rope_switch
-            return packed_batches(
-                sequences, shards, *limits, _CPU_LANES if on_cpu else _ACCELERATOR_LANES
-            )
-        sizes = [own_size(len(item.watched)) for item in items]
-        # On a CPU one answer's readout fills the cores, and an empty lane is pure waste.
-        tokens = 1 if on_cpu else LANE_TOKENS // 4
-        return padded_batches(sequences, sizes, shards, model.batch_size, tokens)
-
-    def run(
-        self,
-        items: Sequence[Encoded],
-        program: Callable[[Lanes], Any],
-        packed: bool,
-        advance: Advance,
-    ) -> Iterator[tuple[int, Any]]:
-        """(index, what `program` gives at the item's watched positions), batch by batch."""
-        for output, batch, places in self.passes(items, program, packed):
-            yield from by_sequence(to_host(output), batch, places)
-            advance(len(places))
+        for done in self.passes([item for _, item in usable], channels):
+            for placement, evidence in zip(done.batch.placements, done.evidence, strict=True):
+                index, item = usable[placement.sequence]
+                yield index, reading(pairs[index][0], evidence, item.offsets)
+            advance(len(done.evidence))
 
     def passes(
-        self, items: Sequence[Encoded], program: Callable[[Lanes], Any], packed: bool
+        self, items: Sequence[Encoded], channels: tuple[str, ...], keep_cache: bool = False
+    ) -> Iterator[Passed]:
+        """The items' evidence, batch by batch."""
+        decoder, mesh, settings = self.model.decoder, self.model.mesh, self.settings
+        frames, wide = replicate(self.frames, mesh), not settings.positionwise
+
+        def program(lanes: Lanes, batch: Batch, places: list[Tokens]) -> tuple:
+            output, cache = lane_evidence(decoder, frames, lanes, settings, channels, keep_cache)
+            if not (wide and "signatures" in output):
+                return output, cache, []
+            given = output.pop("signatures"), batch, places, mesh
+            return output, cache, measure_answers(decoder, frames, settings, *given)
+
+        for (output, cache, measured), batch, places in self._run(items, program):
+            evidence = _by_placement(to_host(output), batch, places)
+            for signatures, owners in measured:
+                for own, at in zip(to_host(signatures), owners, strict=True):
+                    if at is not None:
+                        evidence[at]["signatures"] = own[: len(places[at])].copy()
+            yield Passed(batch, evidence, cache)
+
+    def batches(self, items: Sequence[Encoded]) -> Iterator[Batch]:
+        model, shards = self.model, self.model.mesh.shape["data"]
+        sequences = [with_roles(item.tokens, item.roles) for item in items]
+        plans = _CPU_LANES if jax.default_backend() == "cpu" else _ACCELERATOR_LANES
+        plan = plans["positionwise" if self.settings.positionwise else "streams"]
+        return packed_batches(sequences, shards, model.batch_size, model.arch.rope_switch, plan)
+
+    def _run(
+        self, items: Sequence[Encoded], program: Callable[[Lanes, Batch, list[Tokens]], Any]
     ) -> Iterator[tuple[Any, Batch, list[Tokens]]]:
         """What `program` gives for each batch, the batch, and each placement's positions."""
         watched, mesh = [item.watched for item in items], self.model.mesh
 
         def start(batch: Batch) -> tuple[Any, Batch, list[Tokens]]:
-            lanes, places = watch(batch, watched, packed)
-            return program(shard_rows(lanes, mesh)), batch, places
+            lanes, places = watch(batch, watched, not self.settings.positionwise)
+            return program(shard_rows(lanes, mesh), batch, places), batch, places
 
-        return overlapped(start, self.batches(items, packed), mesh)
+        return overlapped(start, self.batches(items), mesh)
 
     def _stored_answer(self, row: Row, text: str) -> Answer | None:
         """The ids that this model generated, while they still decode to the answer."""
@@ -218,11 +232,13 @@ class Extractor:
         return None
 
 
-def by_sequence(output: Any, batch: Batch, places: list[Tokens]) -> Iterator[tuple[int, Any]]:
-    """Each sequence's own positions of a pytree of arrays shaped [lane, position, ...]."""
+def _by_placement(output: Any, batch: Batch, places: list[Tokens]) -> list[Any]:
+    """Each placement's own positions of a pytree of arrays shaped [lane, position, ...]."""
     leaves, structure = jax.tree.flatten(output)
-    for (index, lane, _), columns in zip(batch.placements, places, strict=True):
-        yield index, jax.tree.unflatten(structure, [leaf[lane, columns] for leaf in leaves])
+    return [
+        jax.tree.unflatten(structure, [leaf[placement.lane, columns] for leaf in leaves])
+        for placement, columns in zip(batch.placements, places, strict=True)
+    ]
 
 
 def reading(row: Row, evidence: Evidence, offsets: np.ndarray) -> Reading | Skipped:

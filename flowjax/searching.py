@@ -14,9 +14,7 @@ from flowjax.data.rows import field as row_field
 from flowjax.decoding.pool import Prefix
 from flowjax.drafting import Cached, Case, Draft, Drafter
 from flowjax.errors import ConfigError
-from flowjax.evidence.lanes import Lanes, lane_evidence
-from flowjax.extraction import Encoded, Reading, Skipped, by_sequence, reading
-from flowjax.models.sharding import replicate, to_host
+from flowjax.extraction import Encoded, Reading, Skipped, reading
 from flowjax.refinement.settings import RepairSettings
 from flowjax.refinement.strategies import Branch, plan_branches
 from flowjax.refinement.watching import Log, Watcher
@@ -159,16 +157,10 @@ class Searcher:
         """Audits the answers, and keeps each batch's cache for their branches."""
         extractor, validator = self.auditor.extractor, self.auditor.validator
         model, items = extractor.model, [item for _, item in usable]
-        frames, packed = replicate(extractor.frames, model.mesh), extractor.settings.positionwise
-
-        def program(lanes: Lanes) -> Any:
-            inputs = model.decoder, frames, lanes, extractor.settings
-            return lane_evidence(*inputs, validator.channels, keep_cache=True)
-
-        for (output, cache), batch, places in extractor.passes(items, program, packed):
+        for batch, evidence, cache in extractor.passes(items, validator.channels, keep_cache=True):
+            assert cache is not None
             read: list[tuple[Case, Prefix, Reading]] = []
-            evidence = by_sequence(to_host(output), batch, places)
-            for (index, own), (_, lane, slots) in zip(evidence, batch.placements, strict=True):
+            for own, (index, lane, slots) in zip(evidence, batch.placements, strict=True):
                 case = usable[index][0]
                 if isinstance(item := reading(case.row, own, items[index].offsets), Skipped):
                     searches[case.number] = Search(case.row, RowError(item.status, item.detail))

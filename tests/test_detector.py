@@ -50,7 +50,7 @@ def test_an_accelerators_stacked_lanes_give_the_same_scores(detector, monkeypatc
     rows, extractor = mixed_rows(120, longest=40), detector.extractor
     expected = scores(detector.audit(rows))
     monkeypatch.setattr("jax.default_backend", lambda: "gpu")
-    assert next(extractor.batches(list(map(extractor.encode, rows)), True)).ids.shape == (16, 512)
+    assert next(extractor.batches(list(map(extractor.encode, rows)))).ids.shape == (16, 512)
     np.testing.assert_allclose(scores(detector.audit(rows)), expected, atol=1e-4)
 
 

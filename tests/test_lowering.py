@@ -14,6 +14,7 @@ from experiments.benchmarks.bench import untrained_validator
 from experiments.benchmarks.shapes import PAPER_MODELS
 from flowjax.decoding.scheduler import decode_step, prefill_step
 from flowjax.decoding.state import empty_state
+from flowjax.evidence.answers import answer_signatures
 from flowjax.evidence.lanes import Lanes, lane_evidence
 from flowjax.evidence.names import CHANNELS
 from flowjax.models.configs import parse_config
@@ -102,12 +103,12 @@ def test_audit_decode_and_training_steps_lower(name, platform):
 def test_prefill_and_the_papers_preset_lower(platform):
     model = abstract_model("Qwen2.5-7B", platform)
     assert len(lower(platform, prefill_step, model, LANES.ids, LANES.layout).out_avals) == 2 * 28
-    audit = lower(
-        platform,
-        lambda model, lanes: lane_evidence(model, None, lanes, PAPER.flow, ("signatures",)),
-        model,
-        LANES,
-    )
+
+    def signatures(model, lanes):
+        streams = lane_evidence(model, None, lanes, PAPER.flow, ("signatures",))[0]["signatures"]
+        return answer_signatures(model, None, streams, lanes.valid, PAPER.flow)
+
+    audit = lower(platform, signatures, model, LANES)
     assert audit.out_avals[0].shape == (2, 128, 28, 10)
     lower_training(platform, model.arch, PAPER)
 

@@ -39,6 +39,8 @@ def test_four_devices_agree_with_one(tiny, one_device, mesh, shape):
     for part in ["audit", "checked", "clamped"] if mesh == "2x2" else ["audit"]:
         assert_same_verdicts(found[part], one_device[part])
         assert [row["answer"] for row in found[part]] == [row["answer"] for row in one_device[part]]
+    if mesh == "2x2":
+        np.testing.assert_allclose(found["own_frames"], one_device["own_frames"], rtol=2e-3)
 
 
 def test_the_pure_functions_follow_a_callers_own_sharding(tiny):

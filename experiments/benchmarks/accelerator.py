@@ -23,14 +23,12 @@ from experiments.benchmarks.bench import untrained_validator
 from experiments.benchmarks.shapes import PAPER_MODELS
 from experiments.benchmarks.timing import best_times, machine, matmul_peak, warm_up
 from flowjax.data.prompts import Role
-from flowjax.evidence.lanes import lane_evidence
 from flowjax.evidence.names import CHANNELS
 from flowjax.extraction import Encoded, Extractor
 from flowjax.models.configs import parse_config
 from flowjax.models.decoder import Decoder
 from flowjax.models.kernels import local_target, plan_target
 from flowjax.models.layers import Weight
-from flowjax.models.sharding import replicate
 from flowjax.validator.scoring import score_answers
 
 MODELS = ("Llama-3-8B", "Qwen2.5-7B", "Gemma-2-9B")
@@ -70,7 +68,7 @@ def random_extractor(fields: dict[str, Any], dtype: str, device: jax.Device) -> 
     ]
     frames = flowjax.Frames(np.float32(bases), np.zeros((arch.blocks, settings.rank), np.float32))
     model = SimpleNamespace(decoder=decoder, arch=arch, mesh=mesh, batch_size=None)
-    return Extractor(model, "plain", settings, replicate(frames, mesh))
+    return Extractor(model, "plain", settings, frames)
 
 
 def random_rows(count: int, vocab: int) -> list[Encoded]:
@@ -83,11 +81,11 @@ def random_rows(count: int, vocab: int) -> list[Encoded]:
 
 
 def evidence(extractor: Extractor, items: list[Encoded]) -> list[Any]:
-    def program(lanes: Any) -> Any:
-        decoder, frames = extractor.model.decoder, extractor.frames
-        return lane_evidence(decoder, frames, lanes, extractor.settings, CHANNELS)[0]
-
-    found = dict(extractor.run(items, program, True, lambda _: None))
+    found = {
+        placement.sequence: own
+        for done in extractor.passes(items, CHANNELS)
+        for placement, own in zip(done.batch.placements, done.evidence, strict=True)
+    }
     return [found[index] for index in range(len(items))]
 
 

@@ -11,7 +11,6 @@ import flowjax
 from experiments.benchmarks.bench import LONG_ANSWERS, LONG_CONTEXTS, PAPER, SHARED, SHORT, Bench
 from experiments.benchmarks.timing import best_times, warm_up
 from flowjax.data.rows import Row
-from flowjax.evidence.lanes import lane_evidence
 from flowjax.extraction import Encoded, Extractor
 from flowjax.models.loading import stored_shapes
 
@@ -32,13 +31,13 @@ def compare(bench: Bench, detector: flowjax.Detector, workload: str, rows: list[
     extractor, peak = detector.extractor, bench.peak
     items = [extractor.encode(row) for row in rows]
     ids = [item.tokens.tolist() for item in items]
-    size, packed = best_batch_size(bench.peer, ids), extractor.settings.positionwise
+    size, positionwise = best_batch_size(bench.peer, ids), extractor.settings.positionwise
     rivals = {
         "audit": partial(detector.audit, rows),
         "peer": partial(bench.peer.forward, ids, size),
     }
     compiling = warm_up(rivals["audit"])
-    if packed:
+    if positionwise:
         rivals["forward"] = partial(own_forward_pass, extractor, items)
         rivals["forward"]()
     seconds = best_times(rivals, bench.rounds)
@@ -50,7 +49,7 @@ def compare(bench: Bench, detector: flowjax.Detector, workload: str, rows: list[
         f"padding; compiled in {compiling:.0f} s"
         + (
             f"; {seconds['audit'] / seconds['forward'] - 1:+.1%} over its own pass"
-            if packed
+            if positionwise
             else ""
         ),
         flush=True,
@@ -68,19 +67,14 @@ def best_batch_size(peer: Any, ids: list[list[int]]) -> int:
 
 def own_forward_pass(extractor: Extractor, items: Sequence[Encoded]) -> None:
     """Over tokenised rows, with the head on answer positions, and no other channel."""
-    decoder, settings = extractor.model.decoder, extractor.settings
-
-    def program(lanes: Any) -> Any:
-        return lane_evidence(decoder, extractor.frames, lanes, settings, ("confidence",))[0]
-
-    for _ in extractor.run(items, program, True, lambda _: None):
+    for _ in extractor.passes(items, ("confidence",)):
         pass
 
 
 def work_done(extractor: Extractor, items: Sequence[Encoded]) -> tuple[float, float]:
     """The weights' FLOPs, counting a shared prefix once; and the share of slots that are empty."""
     arch, used, slots = extractor.model.arch, 0, 0
-    for batch in extractor.batches(items, extractor.settings.positionwise):
+    for batch in extractor.batches(items):
         used += len({(lane, slot) for _, lane, own in batch.placements for slot in own.tolist()})
         slots += batch.ids.size
     shapes = [shape for shape in stored_shapes(arch).values() if shape[0] != arch.vocab]

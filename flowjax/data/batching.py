@@ -2,6 +2,9 @@
 
 A batch is some lanes of one width. A lane holds its sequences as a prefix tree laid out depth
 first, so a system prompt or a context that several rows share is computed once.
+
+A token's slot is even just where its position is. A CPU adds bfloat16 products in pairs, so this
+keeps its rounding of a row the same wherever the row lies.
 """
 
 from collections import defaultdict
@@ -15,10 +18,7 @@ from jaxtyping import Int
 Tokens = Int[np.ndarray, " token"]
 Item = TypeVar("Item")
 
-LANE_TOKENS = 4096
 _ROLE_SHIFT = 24
-# A packed lane is nearly full, so it needs fewer widths than a lane of one row.
-_HALVES_FROM, _LONE_HALVES_FROM = 2048, 256
 
 
 class Placement(NamedTuple):
@@ -63,30 +63,9 @@ def half_steps(size: int, smallest: int, halves_from: int) -> int:
     return whole * 3 // 4 if whole >= halves_from and size <= whole * 3 // 4 else whole
 
 
-def lane_width(tokens: int, halves_from: int = _HALVES_FROM) -> int:
+def lane_width(tokens: int, halves_from: int = 2048) -> int:
     """Powers of two, with a step between them where padding starts to cost seconds."""
     return half_steps(tokens, 64, halves_from)
-
-
-def padded_batches(
-    sequences: Sequence[Tokens],
-    kinds: Sequence[Hashable],
-    lanes: int,
-    max_rows: int | None,
-    tokens: int,
-) -> Iterator[Batch]:
-    """One sequence a lane, in a multiple of `lanes` lanes that hold about `tokens` tokens each.
-
-    A batch's shape follows from each member's own width and kind, never from its batch-mates.
-    """
-    widths = [lane_width(len(sequence), _LONE_HALVES_FROM) for sequence in sequences]
-    for members in grouped(list(zip(widths, kinds, strict=True))):
-        rows = lanes * max(1, tokens // widths[members[0]])
-        rows = min(rows, max_rows or rows)
-        for chosen in chunks(members, rows):
-            yield assemble(
-                sequences, [[index] for index in chosen], rows + -rows % lanes, _LONE_HALVES_FROM
-            )
 
 
 def grouped(keys: Sequence[Hashable]) -> Iterable[list[int]]:
@@ -97,31 +76,35 @@ def grouped(keys: Sequence[Hashable]) -> Iterable[list[int]]:
     return groups.values()
 
 
+def slots_needed(tokens: Tokens) -> int:
+    return len(tokens) + len(tokens) % 2
+
+
+def shared_slots(a: Tokens, b: Tokens) -> int:
+    return common_prefix(a, b) // 2 * 2
+
+
 def common_prefix(a: Tokens, b: Tokens) -> int:
     size = min(len(a), len(b))
     different = np.flatnonzero(a[:size] != b[:size])
     return int(different[0]) if different.size else size
 
 
-def assemble(
-    sequences: Sequence[Tokens],
-    contents: Sequence[Sequence[int]],
-    lanes: int,
-    halves_from: int = _HALVES_FROM,
-) -> Batch:
+def assemble(sequences: Sequence[Tokens], contents: Sequence[Sequence[int]], lanes: int) -> Batch:
     """`contents` has each lane's sequences; any further lanes stay empty."""
     placements, widest = [], 0
     for lane, members in enumerate(contents):
         used, previous, path = 0, np.zeros(0, np.int32), np.zeros(0, np.int32)
         for index in sorted(members, key=lambda index: sequences[index].tobytes()):
             tokens = sequences[index]
-            common = common_prefix(previous, tokens)
+            common = shared_slots(previous, tokens)
             fresh = np.arange(used, used + len(tokens) - common, dtype=np.int32)
-            used, previous, path = used + len(fresh), tokens, np.concatenate([path[:common], fresh])
+            used += slots_needed(tokens) - common
+            previous, path = tokens, np.concatenate([path[:common], fresh])
             placements.append(Placement(index, lane, path))
         widest = max(widest, used)
 
-    width = lane_width(widest, halves_from)
+    width = lane_width(widest)
     ids, positions = np.zeros((2, lanes, width), np.int32)
     reach = np.tile(np.arange(1, width + 1, dtype=np.int32), (lanes, 1))
     lengths, parents = np.zeros(lanes, np.int32), reach - 1

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from flowjax.data.batching import (
-    LANE_TOKENS,
     Batch,
     Tokens,
     assemble,
-    common_prefix,
     grouped,
     lane_width,
+    shared_slots,
+    slots_needed,
 )
 
 # Rows that share this many tokens, beyond what all rows share, are kept in one lane.
@@ -21,7 +21,7 @@ _WORTH_SHARING = 16
 class LanePlan(NamedTuple):
     """Lanes are filled to the best of `capacities`, and stacked to `stack` tokens a device."""
 
-    capacities: tuple[int, ...] = (LANE_TOKENS,)
+    capacities: tuple[int, ...] = (4096,)
     stack: int = 0  # at least one lane
     doubling: int = 100_000  # the lane width at which a token costs twice as much
 
@@ -62,17 +62,17 @@ def _fill_lanes(
     """Bundles sequences with a common prefix, and packs the bundles. Widest lane first."""
     order = sorted(members, key=lambda index: sequences[index].tobytes())
     shared = [0] + [
-        common_prefix(sequences[a], sequences[b]) for a, b in zip(order, order[1:], strict=False)
+        shared_slots(sequences[a], sequences[b]) for a, b in zip(order, order[1:], strict=False)
     ]
     universal = min(shared[1:], default=0)
-    total = sum(len(sequences[index]) for index in order) - sum(shared)
+    total = sum(slots_needed(sequences[index]) for index in order) - sum(shared)
     # A small job is spread over all the lanes of one batch.
     whole = lane_width(total // shards + universal)
     capacities = [whole] if whole <= min(plan.capacities) else plan.capacities
 
     bundles: list[_Bundle] = []
     for index, common in zip(order, shared, strict=True):
-        alone = _Bundle((index,), len(sequences[index]))
+        alone = _Bundle((index,), slots_needed(sequences[index]))
         if common >= universal + _WORTH_SHARING:
             last, both = bundles[-1], bundles[-1].joined(alone, common)
             if (

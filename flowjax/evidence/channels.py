@@ -1,8 +1,9 @@
 """The channels of evidence. Audits and the decode loop both compute them here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +11,14 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from flowjax.data.prompts import Role
-from flowjax.flow.frames import Frames, fit_frames
+from flowjax.flow.frames import Frames
 from flowjax.flow.monitor import Monitor
 from flowjax.flow.numerics import inner
 from flowjax.flow.settings import FlowSettings
-from flowjax.flow.signatures import SIGNATURES, flow_signatures, signatures_from_views
+from flowjax.flow.signatures import SIGNATURES, signatures_from_views
 from flowjax.models.architecture import Architecture
 from flowjax.models.attention import Marks
+from flowjax.models.blocks import Stream
 from flowjax.models.decoder import Decoder, Observe, Pass
 
 # Channel -> its values. After any leading axes, one entry for each monitored position.
@@ -43,9 +45,18 @@ def channel_shapes(arch: Architecture) -> dict[str, tuple[int, ...]]:
     }
 
 
+class Streams(NamedTuple):
+    """What stands in for signatures that depend on the whole answer."""
+
+    states: Sequence[Stream]  # for each boundary
+    attention: Sequence[Stream]  # for each block
+    mlp: Sequence[Stream]
+    competitors: Int[Array, "lane position boundary token"] | None = None
+
+
 @dataclass(frozen=True)
 class Gatherer:
-    """Watches one forward pass. With no `frames`, each lane is one answer and gets its own."""
+    """Watches one forward pass. Where positions are not independent, it keeps `Streams`."""
 
     model: Decoder
     frames: Frames | None
@@ -74,20 +85,13 @@ class Gatherer:
         }
 
         if monitor is None:
-
-            def one_answer(states: Array, attention: Array, mlp: Array, valid: Array) -> Array:
-                own = fit_frames(states, norms, self.model.unembedding, valid, self.settings)
-                return flow_signatures(states, attention, mlp, norms, own, valid, self.settings)
-
-            stacked = [jnp.stack(parts, axis=1) for parts in (states, attention, mlp)] + [valid]
-            signatures = jax.vmap(one_answer)(*stacked)
-        else:
-            last = monitor.boundary(len(views), states[-1])
-            signatures = jax.vmap(partial(signatures_from_views, monitor))(views, last, valid)
+            return evidence | {"signatures": Streams(states, attention, mlp)}
+        last = monitor.boundary(len(views), states[-1])
+        signatures = jax.vmap(partial(signatures_from_views, monitor))(views, last, valid)
         return evidence | {"signatures": signatures.swapaxes(1, 2)}
 
     def _monitor(self) -> Monitor | None:
-        if self.frames is None:
+        if self.frames is None or not self.settings.positionwise:
             return None
         return Monitor(self.model.boundary_norms(), self.frames, self.settings)
 

@@ -29,6 +29,7 @@ SIGNATURES = (
     "mlp_share",
 )
 
+ByDepth = Array | Sequence[Array]  # [position, dim] for each boundary or block
 Narrow = Float[Array, "block position rank"]
 
 
@@ -47,7 +48,16 @@ def flow_signatures(
     states, attention, mlp = (
         jnp.where(mask[:, None], part, 0) for part in (states, attention, mlp)
     )
-    monitor = Monitor(norms, frames, settings)
+    return signatures_from_streams(Monitor(norms, frames, settings), states, attention, mlp, mask)
+
+
+def signatures_from_streams(
+    monitor: Monitor,
+    states: ByDepth,
+    attention: ByDepth,
+    mlp: ByDepth,
+    mask: Bool[Array, " position"],
+) -> Float[Array, "block position 10"]:
     views = [monitor.block(b, states[b], attention[b], mlp[b]) for b in range(len(attention))]
     return signatures_from_views(monitor, views, monitor.boundary(len(views), states[-1]), mask)
 

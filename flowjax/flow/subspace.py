@@ -1,5 +1,6 @@
 """An orthonormal frame for a stack of directions."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -12,60 +13,88 @@ from flowjax.errors import ConfigError
 from flowjax.flow.numerics import exact_einsum, length
 
 # A singular value this far below the largest is float32 rounding, and its vector is noise.
-_RANK_TOLERANCE = 1e-5
+# The iteration works on squares, and so resolves less.
+_RANK_TOLERANCE, _ITERATED_TOLERANCE = 1e-5, 1e-3
 # Competitor spectra have no gap, so the iteration carries many more vectors than it keeps.
 _OVERSAMPLING, _ITERATIONS = 4, 5
+_TINY = 1e-15
+# A mix of unit vectors that is shorter than this adds nothing to their span.
+_DEPENDENT = 1e-2
 
 
-@partial(jax.jit, static_argnames=("rank", "exact"))
+@partial(jax.jit, static_argnames="rank")
 def fit_subspace(
     directions: Float[ArrayLike, "direction dim"],
     rank: int = 8,
     mask: Bool[ArrayLike, " direction"] | None = None,
-    exact: bool = True,
 ) -> Float[Array, "dim rank"]:
     """The top right singular vectors of the unmasked directions, which are not centred.
 
     An empty or rank-deficient stack is completed from the first coordinate axes, and each
     vector's largest entry is positive, so the frame always exists and is reproducible.
-    Without `exact`, a large stack is first cut down by subspace iteration.
     """
     stack = jnp.asarray(directions, jnp.float32)
-    count, dim = stack.shape
-    if rank > dim:
-        raise ConfigError(f"A frame of rank {rank} does not fit in {dim} dimensions.")
     usable = jnp.isfinite(stack).all(-1) & (True if mask is None else mask)
-    stack = jnp.pad(jnp.where(usable[:, None], stack, 0), ((0, max(0, rank - count)), (0, 0)))
+    stack = jnp.pad(jnp.where(usable[:, None], stack, 0), ((0, max(0, rank - len(stack))), (0, 0)))
     with jax.default_matmul_precision("highest"):
-        if exact or min(count, dim) <= _OVERSAMPLING * rank:
-            values, vectors = _right_singular(stack)
-        else:
-            values, vectors = _iterated(stack, _OVERSAMPLING * rank)
-
-    frame = _complete(vectors[:rank], values[:rank] > _RANK_TOLERANCE * values[0])
-    largest = jnp.take_along_axis(frame, jnp.abs(frame).argmax(-1, keepdims=True), axis=-1)
-    return (frame * jnp.sign(largest)).T
+        if len(stack) > stack.shape[1]:  # R has the same right singular vectors
+            stack = jnp.linalg.qr(stack, mode="r")
+        _, values, vectors = jnp.linalg.svd(stack, full_matrices=False)
+    return _frame(vectors, values > _RANK_TOLERANCE * values[0], rank)
 
 
-def _right_singular(stack: Float[Array, "direction dim"]) -> tuple[Array, Array]:
-    if len(stack) > stack.shape[1]:  # R has the same right singular vectors, and spares the left
-        stack = jnp.linalg.qr(stack, mode="r")
-    _, values, vectors = jnp.linalg.svd(stack, full_matrices=False)
-    return values, vectors
+def iterate_subspace(
+    part: Callable[[Array], Float[Array, "direction dim"]], parts: int | Array, dim: int, rank: int
+) -> Float[Array, "dim rank"]:
+    """As `fit_subspace`, by subspace iteration on a stack that is read a `part` at a time.
 
+    It takes products and narrow factorisations only, which accelerators batch well. Products
+    square the singular values, so vectors a few hundred times weaker than the first are lost.
+    """
+    width = min(_OVERSAMPLING * rank, dim)
 
-def _iterated(stack: Float[Array, "direction dim"], width: int) -> tuple[Array, Array]:
-    """Products and narrow factorisations only, which accelerators batch well."""
+    def total(term: Callable[[Array, Array], Array], basis: Array, *shape: int) -> Array:
+        def add(index: Array, so_far: Array) -> Array:
+            stack = part(index)
+            stack = jnp.where(jnp.isfinite(stack), stack, 0)
+            return so_far + term(stack @ basis, stack)
+
+        return lax.fori_loop(0, parts, add, jnp.zeros(shape, jnp.float32))
 
     def improve(_: Array, basis: Float[Array, "dim width"]) -> Float[Array, "dim width"]:
-        return jnp.linalg.qr(((stack @ basis).T @ stack).T)[0]
+        return _orthonormal(total(lambda narrow, stack: narrow.T @ stack, basis, width, dim)).T
 
-    start = np.random.default_rng(0).standard_normal((stack.shape[1], width), np.float32)
-    basis = lax.fori_loop(0, _ITERATIONS, improve, jnp.asarray(start))
-    narrow = stack @ basis
-    rotation = jnp.linalg.eigh(narrow.T @ narrow)[1][:, ::-1]
-    # Measured afresh, since the eigenvalues are squares, in which small values drown.
-    return length((narrow @ rotation).T), (basis @ rotation).T
+    with jax.default_matmul_precision("highest"):
+        start = np.random.default_rng(0).standard_normal((dim, width), np.float32)
+        basis = lax.fori_loop(0, _ITERATIONS, improve, start)
+        gram = total(lambda narrow, _: narrow.T @ narrow, basis, width, width)
+        basis = jnp.linalg.qr(basis @ jnp.linalg.eigh(gram)[1][:, : -rank - 1 : -1])[0]
+        # Measured afresh, since the eigenvalues are squares, in which small values drown.
+        squares = total(lambda narrow, _: jnp.sum(narrow**2, axis=0), basis, basis.shape[1])
+    return _frame(basis.T, squares > _ITERATED_TOLERANCE**2 * squares[0], rank)
+
+
+def _orthonormal(vectors: Float[Array, "width dim"]) -> Float[Array, "width dim"]:
+    """With the same span; those that are left over shrink towards zero.
+
+    A QR this wide would wake OpenBLAS's threads, which then spin on the cores for 0.1 s.
+    """
+    vectors /= jnp.maximum(jnp.abs(vectors).max(), _TINY)
+    # The first turn to the principal axes evens out the lengths, and the second the angles.
+    for shortest in (_TINY, _DEPENDENT):
+        vectors = jnp.linalg.eigh(vectors @ vectors.T)[1].T @ vectors
+        vectors /= jnp.maximum(length(vectors), shortest)[:, None]
+    return vectors
+
+
+def _frame(
+    vectors: Float[Array, "vector dim"], kept: Bool[Array, " vector"], rank: int
+) -> Float[Array, "dim rank"]:
+    if rank > vectors.shape[1]:
+        raise ConfigError(f"A frame of rank {rank} does not fit in {vectors.shape[1]} dimensions.")
+    frame = _complete(vectors[:rank], kept[:rank])
+    largest = jnp.take_along_axis(frame, jnp.abs(frame).argmax(-1, keepdims=True), axis=-1)
+    return (frame * jnp.sign(largest)).T
 
 
 def _complete(

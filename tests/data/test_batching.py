@@ -3,7 +3,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowjax.data.batching import padded_batches
 from flowjax.data.packing import LanePlan, packed_batches
 
 SEQUENCES = st.lists(st.lists(st.integers(0, 1), min_size=1, max_size=40), max_size=20).map(
@@ -21,6 +20,7 @@ def assert_faithful(batches, sequences, lanes, max_rows):
         for index, lane, slots in batch.placements:
             assert batch.ids[lane, slots].tolist() == sequences[index].tolist()
             assert batch.positions[lane, slots].tolist() == list(range(len(slots)))
+            assert (slots % 2 == np.arange(len(slots)) % 2).all()
             for count, slot in enumerate(slots, 1):
                 assert (
                     np.flatnonzero(batch.reach[lane, : slot + 1] > slot).tolist()
@@ -44,15 +44,6 @@ def test_packed_batches(sequences, lanes, max_rows, switch, plan):
         )
 
 
-@given(SEQUENCES, st.integers(1, 3), st.none() | st.integers(1, 5))
-def test_padded_batches(sequences, lanes, max_rows):
-    batches = list(
-        padded_batches(sequences, [len(row) % 2 for row in sequences], lanes, max_rows, 128)
-    )
-    assert_faithful(batches, sequences, lanes, max_rows)
-    assert len({batch.ids.shape for batch in batches}) <= 1
-
-
 def test_a_shared_context_is_laid_out_once_and_little_is_padding():
     random = np.random.default_rng(0)
 
@@ -66,7 +57,8 @@ def test_a_shared_context_is_laid_out_once_and_little_is_padding():
     ]
     needed = sum(map(len, contexts)) + sum(len(answer) for row in answers for answer in row)
     batches = list(packed_batches(sequences, 1, None, None))
-    assert sum(max(p.slots[-1] + 1 for p in batch.placements) for batch in batches) <= needed
+    used = sum(max(p.slots[-1] + 1 for p in batch.placements) for batch in batches)
+    assert used <= needed + 2 * len(sequences)  # rounded to even at both ends
     assert sum(batch.ids.size for batch in batches) < 1.15 * needed
     assert len({batch.ids.shape for batch in batches}) <= 3
 

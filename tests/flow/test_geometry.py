@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,8 +16,10 @@ from flowjax import (
     top_tokens,
 )
 from flowjax.flow.centres import CENTRES, geometric_median, masked_median
+from flowjax.flow.frames import fit_bases
 from flowjax.flow.monitor import anchored_drift
 from flowjax.flow.numerics import to_bfloat16
+from flowjax.flow.subspace import iterate_subspace
 
 seeds = st.integers(0, 2**31)
 
@@ -47,12 +51,36 @@ def test_the_chunked_readout_equals_a_full_sort(state_chunk, vocab):
     np.testing.assert_array_equal(found, np.argsort(-states @ unembedding.T)[..., :9])
 
 
-@pytest.mark.parametrize("decay", [0.25, 0.5, 1.0])
+def iterate(stack, rank):
+    parts = jnp.float32(stack).reshape(3, -1, stack.shape[1])
+    return iterate_subspace(parts.__getitem__, 3, stack.shape[1], rank)
+
+
+@pytest.mark.parametrize("decay", [0.25, 0.5, 1.0, 2.0])
 def test_the_iterated_frame_captures_the_exact_ones_energy_without_a_spectral_gap(decay):
     stack = np.random.default_rng(0).normal(size=(900, 300)) * np.arange(1, 301) ** -decay
-    exact, iterated = (fit_subspace(jnp.float32(stack), 8, exact=flag) for flag in (True, False))
+    exact, iterated = fit_subspace(jnp.float32(stack), 8), iterate(stack, 8)
     np.testing.assert_allclose(iterated.T @ iterated, np.eye(8), atol=1e-5)
     assert np.sum((stack @ iterated) ** 2) >= 0.999 * np.sum((stack @ exact) ** 2)
+
+
+@pytest.mark.parametrize("rank", [0, 1, 3, 12])
+def test_the_iteration_finds_the_exact_frame_of_a_narrow_stack_with_a_ruling_direction(rank):
+    random = np.random.default_rng(0)
+    weights = random.normal(size=(90, rank)) * np.array([60, *range(2, 13)])[:rank]
+    stack = weights @ random.normal(size=(rank, 60))
+    assert geometric_drift(iterate(stack, 8), fit_subspace(jnp.float32(stack), 8)) < 1e-3
+
+
+def test_merging_repeated_pairs_keeps_their_weight():
+    random, settings = (
+        np.random.default_rng(0),
+        FlowSettings(window_length=3, rank=3, window_stride=2),
+    )
+    tokens = jnp.int32(random.zipf(1.3, (70, 5, 9)) % 200)
+    given = tokens, jnp.float32(random.normal(size=(200, 12))), jnp.arange(70) % 7 > 0
+    merged = fit_bases(*given, replace(settings, scope="answer", centre="mean"))
+    np.testing.assert_allclose(merged, fit_bases(*given, settings), atol=1e-4)
 
 
 @pytest.mark.parametrize("count", [10, 200])

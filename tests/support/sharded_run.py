@@ -9,6 +9,7 @@ import sys
 import jax
 
 import flowjax
+from flowjax.extraction import Extractor
 from tests.support.detectors import eager
 from tests.support.rows import QUICK, mixed_rows, planted_rows
 
@@ -25,6 +26,9 @@ def results(folder, mesh):
     if jax.device_count() == 1 or mesh == "2x2":  # slow to compile, and this mesh has both axes
         repairs["checked"] = eager(detector).generate(rows[:3], max_new_tokens=5)
         repairs["clamped"] = eager(detector).refine(answers[:3], strategy="paper")
+        own = flowjax.FlowSettings(scope="answer", centre="mean")
+        readings = Extractor(model, "auto", own).read(mixed_rows(9, longest=3))
+        repairs["own_frames"] = [reading.signatures.mean(1).tolist() for reading in readings]
     return repairs | {
         "answers": [row["answer_ids"] for row in answers],
         "audit": detector.audit(rows),
