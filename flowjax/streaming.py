@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import jax
 
 from flowjax.data.batching import chunks
-from flowjax.data.rows import Row, RowError, Status
+from flowjax.data.rows import Row, RowError, Status, read_request
 from flowjax.language_model import LanguageModel
 from flowjax.models.overlap import is_lone_cpu, overlapped
 from flowjax.models.programs import make_room_for_programs
@@ -83,13 +83,30 @@ def in_halves(model: LanguageModel, process: Process[Result]) -> Process[Result]
             with turn:
                 advance(finished)
 
-        halves = chunk[: len(chunk) // 2], chunk[len(chunk) // 2 :]
+        # A pool's caches are all as long as its longest row, so short prompts keep together.
+        order = sorted(range(len(chunk)), key=lambda at: _prompt_length(chunk[at][1]))
+        halves = [
+            [chunk[at] for at in sorted(part)]
+            for part in (order[: len(order) // 2], order[len(order) // 2 :])
+        ]
         try:
-            return list(chain(*overlapped(lambda half: process(half, report), halves, model.mesh)))
+            results = chain(*overlapped(lambda half: process(half, report), halves, model.mesh))
+            found = dict(zip((number for number, _ in chain(*halves)), results, strict=True))
         finally:
             over.set()
+        return [found[number] for number, _ in chunk]
 
     return both
+
+
+def _prompt_length(row: Row) -> int:
+    try:
+        request = read_request(row)
+    except RowError:
+        return 0
+    return sum(
+        map(len, (request.context, request.question, *(text for _, text in request.history)))
+    )
 
 
 def _within_memory(

@@ -96,7 +96,9 @@ def prefill(
     edit = combined_hooks(riders, model, state, layout).get("edit")
     fresh = model.run(jnp.where(mask, rows.tokens[:, :width], 0), layout, edit=edit).cache
     cache = jax.tree.map(
-        lambda old, new: old.at[:, :, :width].set(new.astype(old.dtype)), state.cache, fresh
+        lambda old, new: lax.dynamic_update_slice(old, new.astype(old.dtype), (0,) * old.ndim),
+        state.cache,
+        fresh,
     )
     return state._replace(rows=rows._replace(prefilled=rows.lengths), cache=cache)
 

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.sharding import Mesh
 from jaxtyping import Array, Int, UInt32
 
 from flowjax.data.batching import Tokens, round_up
-from flowjax.decoding.state import DecodeState, Rows, constrain, empty_state
+from flowjax.decoding.state import DecodeState, Rows, empty_rows, empty_state, pinned
 from flowjax.models.blocks import KeysValues
 from flowjax.models.decoder import Decoder
+from flowjax.models.host_memory import release_freed_memory
 from flowjax.models.sharding import replicate, to_host
 
 Cache = tuple[KeysValues, ...]
@@ -52,9 +54,17 @@ class Pool:
         if (size, capacity) == (self.size, self.capacity):
             return
         kept = np.array([*self.jobs, *[-1] * (size - len(self.jobs))], np.int32)
-        self.state = _reshape(
-            self._model, self.state, *replicate((kept, notes), self._mesh), capacity
-        )
+        kept, notes = replicate((kept, notes), self._mesh)
+        old = self.state and (self.state.rows, self.state.notes)
+        blocks = list(self.state.cache if self.state else [None] * self._model.arch.blocks)
+        rows, notes = _moved_rows(old, notes, kept, capacity, self._mesh)
+        self.state = DecodeState(rows, (), notes)
+        for index in range(len(blocks)):
+            blocks[index] = _moved_block(self._model, blocks[index], kept, capacity)
+        self.state = DecodeState(rows, tuple(blocks), notes)
+        if self._model.target.on_cpu:
+            jax.block_until_ready(self.state)
+            release_freed_memory()
         self.lengths = dict(enumerate(self.lengths[place] for place in self.jobs))
         self.jobs = dict(enumerate(self.jobs.values()))
         self.size, self.capacity = size, capacity
@@ -68,9 +78,15 @@ class Pool:
         places = np.array(free + [self.size] * (count - len(jobs)), np.int32)
         jobs, prefixes = filled_to(count, jobs), filled_to(count, prefixes)
         notes = jax.tree.map(lambda *parts: np.stack(parts), *(job.notes for job in jobs))
-        given = places, job_rows(jobs, prefixes, self.capacity), notes
-        given = replicate((*given, *_indices(prefixes, self.capacity)), self._mesh)
-        self.state = _admit(self.state, cache, *given, mesh=self._mesh)
+        new = job_rows(jobs, prefixes, self.capacity), notes
+        indices = _indices(prefixes, self.capacity)
+        places, new, indices = replicate((places, new, indices), self._mesh)
+        rows, notes = _put((self.state.rows, self.state.notes), new, places, self._mesh, 1)
+        blocks = (
+            _put(old, _gather(source, *indices), places, self._mesh, 2)
+            for old, source in zip(self.state.cache, cache, strict=True)
+        )
+        self.state = DecodeState(rows, tuple(blocks), notes)
 
     def halted(self) -> list[int]:
         """The places of the rows that cannot go on as they are."""
@@ -121,7 +137,8 @@ def job_rows(jobs: Sequence[Job], prefixes: Sequence[Prefix], capacity: int) -> 
 
 def copy_prefixes(cache: Cache, prefixes: Sequence[Prefix], capacity: int, mesh: Mesh) -> Cache:
     """A cache with one row for each prefix, which outlives the one that they lie in."""
-    return _gather(cache, *replicate(_indices(prefixes, capacity), mesh))
+    indices = replicate(_indices(prefixes, capacity), mesh)
+    return tuple(_gather(block, *indices) for block in cache)
 
 
 def _indices(prefixes: Sequence[Prefix], capacity: int) -> tuple[np.ndarray, np.ndarray]:
@@ -141,48 +158,49 @@ def _take(tree: Any, places: Int[Array, " chosen"]) -> Any:
     return jax.tree.map(lambda part: part[places], tree)
 
 
+# The cache moves a block at a time: that compiles quickly, and only one block is ever held twice.
 @jax.jit
-def _gather(cache: Cache, lanes: Int[Array, " new"], slots: Int[Array, "new slot"]) -> Cache:
-    return jax.tree.map(lambda part: part[lanes[:, None], :, slots].swapaxes(1, 2), cache)
+def _gather(
+    block: KeysValues, lanes: Int[Array, " new"], slots: Int[Array, "new slot"]
+) -> KeysValues:
+    return block.along_slots(lambda part: part[lanes[:, None], :, slots].swapaxes(1, 2))
 
 
-@partial(jax.jit, static_argnames="mesh", donate_argnames="state")
-def _admit(
-    state: DecodeState,
-    cache: Cache,
-    places: Int[Array, " new"],
-    rows: Rows,
-    notes: tuple[Any, ...],
-    lanes: Int[Array, " new"],
-    slots: Int[Array, "new slot"],
-    mesh: Mesh,
-) -> DecodeState:
-    new = DecodeState(rows, _gather(cache, lanes, slots), notes)
-    return constrain(
-        jax.tree.map(lambda a, b: a.at[places].set(b.astype(a.dtype), mode="drop"), state, new),
-        mesh,
-    )
+@partial(jax.jit, static_argnames=("mesh", "axes"), donate_argnames="old")
+def _put(old: Any, new: Any, places: Int[Array, " new"], mesh: Mesh, axes: int) -> Any:
+    def put(old: Array, new: Array) -> Array:
+        return old.at[places].set(new.astype(old.dtype), mode="drop")
+
+    return pinned(jax.tree.map(put, old, new), mesh, axes)
+
+
+@partial(jax.jit, static_argnames=("capacity", "mesh"))
+def _moved_rows(
+    old: Any, notes: tuple[Any, ...], kept: Int[Array, " size"], capacity: int, mesh: Mesh
+) -> tuple[Rows, tuple[Any, ...]]:
+    """The `kept` rows of `old` and their notes; where `kept` is -1, an empty row."""
+    blank = jax.tree.map(lambda part: jnp.zeros((len(kept), *part.shape), part.dtype), notes)
+    empty = empty_rows(len(kept), capacity), blank
+
+    def move(blank: Array, old: Array) -> Array:
+        is_kept = (kept >= 0).reshape(-1, *[1] * (blank.ndim - 1))
+        return jnp.where(is_kept, _fitted(old[kept], blank.shape), blank)
+
+    return pinned(empty if old is None else jax.tree.map(move, empty, old), mesh, 1)
 
 
 @partial(jax.jit, static_argnames="capacity")
-def _reshape(
-    model: Decoder,
-    state: DecodeState | None,
-    kept: Int[Array, " size"],
-    notes: tuple[Any, ...],
-    capacity: int,
-) -> DecodeState:
-    """A pool that starts with the `kept` rows of `state`; the other entries of `kept` are -1."""
-    blank = jax.tree.map(lambda part: jnp.zeros((len(kept), *part.shape), part.dtype), notes)
-    empty = empty_state(model, len(kept), capacity)._replace(notes=blank)
+def _moved_block(
+    model: Decoder, old: KeysValues | None, kept: Int[Array, " size"], capacity: int
+) -> KeysValues:
+    """An empty row gets another's keys and values, which it never reads."""
+    block = empty_state(model, len(kept), capacity).cache[0]
+    if old is not None:
+        block = jax.tree.map(lambda blank, part: _fitted(part[kept], blank.shape), block, old)
+    return pinned(block, model.target.mesh, 2)
 
-    def move(blank: Array, old: Array) -> Array:
-        common = tuple(
-            slice(min(pair)) for pair in zip(blank.shape[1:], old.shape[1:], strict=True)
-        )
-        moved = blank.at[:, *common].set(old[kept][:, *common])
-        return jnp.where((kept >= 0).reshape(-1, *[1] * (blank.ndim - 1)), moved, blank)
 
-    return constrain(
-        empty if state is None else jax.tree.map(move, empty, state), model.target.mesh
-    )
+def _fitted(array: Array, shape: tuple[int, ...]) -> Array:
+    """Cut, or filled up with zeros."""
+    margins = [(0, size - own, 0) for size, own in zip(shape, array.shape, strict=True)]
+    return lax.pad(array, jnp.zeros((), array.dtype), margins)

@@ -55,23 +55,31 @@ def rollback(state: DecodeState, lengths: Int[Array, " row"]) -> DecodeState:
 
 
 def empty_state(model: Decoder, rows: int, capacity: int) -> DecodeState:
-    """Rows with no budget, which decoding leaves alone."""
-    arch, counts, flags = model.arch, jnp.zeros(rows, jnp.int32), jnp.zeros(rows, bool)
+    arch = model.arch
     blank = jnp.zeros((rows, arch.kv_heads, capacity, arch.head_dim), model.cache_dtype)
+    return DecodeState(empty_rows(rows, capacity), (KeysValues(blank.mT, blank),) * arch.blocks)
+
+
+def empty_rows(rows: int, capacity: int) -> Rows:
+    """Rows with no budget, which decoding leaves alone."""
+    counts, flags = jnp.zeros(rows, jnp.int32), jnp.zeros(rows, bool)
     tokens, keys = jnp.zeros((rows, capacity), jnp.int32), jnp.zeros((rows, 2), jnp.uint32)
-    return DecodeState(
-        Rows(tokens, counts + 1, counts, keys, flags, flags, counts),
-        (KeysValues(blank, blank),) * arch.blocks,
-    )
+    return Rows(tokens, counts + 1, counts, keys, flags, flags, counts)
 
 
 def constrain(state: DecodeState, mesh: Mesh | None) -> DecodeState:
     """Pin the state's sharding, so that every program hands it on as it found it."""
+    rows, notes = pinned((state.rows, state.notes), mesh, 1)
+    return DecodeState(rows, pinned(state.cache, mesh, 2), notes)
+
+
+def pinned(tree: Any, mesh: Mesh | None, axes: int) -> Any:
+    """For arrays that start with one axis, [row], or with two, [row, kv_head]."""
     if mesh is None:
-        return state
+        return tree
 
-    def pin(tree: tuple, axes: int) -> tuple:
-        sharding = NamedSharding(mesh, head_spec(mesh, *state.cache[0].keys.shape[:axes]))
-        return jax.lax.with_sharding_constraint(tree, sharding)
+    def pin(part: Array) -> Array:
+        sharding = NamedSharding(mesh, head_spec(mesh, *part.shape[:axes]))
+        return jax.lax.with_sharding_constraint(part, sharding)
 
-    return DecodeState(Rows(*pin(state.rows, 1)), pin(state.cache, 2), pin(state.notes, 1))
+    return jax.tree.map(pin, tree)

@@ -88,13 +88,7 @@ def _weights(
     q: Queries, k: Keys, queries: Places, keys: Places, pattern: AttentionPattern
 ) -> Float[Array, "batch kv_head group query key"]:
     """The softmax's numerators."""
-    q = jnp.moveaxis(q, 1, 3)
-    if q.shape[-2] == 1:
-        # A CPU repacks the right operand on every call, so that must not be the cache.
-        products = lax.optimization_barrier(contract("bhkw,bhgqw->bhkgq", k, q.astype(k.dtype)))
-        products = jnp.moveaxis(products, 2, -1)
-    else:
-        products = contract("bhgqw,bhkw->bhgqk", q, k)
+    products = contract("bhgqw,bhwk->bhgqk", jnp.moveaxis(q, 1, 3), k.mT)
     scores = soft_cap(products * pattern.scale, pattern.soft_cap)
     scores = jnp.where(visible(queries, keys, pattern.window)[:, None, None], scores, _MASKED)
     return jnp.exp(scores - lax.stop_gradient(scores.max(-1, keepdims=True)))

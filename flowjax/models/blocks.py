@@ -29,10 +29,18 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 class KeysValues(NamedTuple):
-    """One block's keys and values. In a cache, the slot of a token is its position."""
+    """One block's keys and values. In a cache, the slot of a token is its position.
 
-    keys: Float[Array, "batch kv_head slot width"]
+    Each is laid out as the right operand of its product, which a CPU then reads without a copy.
+    """
+
+    keys: Float[Array, "batch kv_head width slot"]
     values: Float[Array, "batch kv_head slot width"]
+
+    def along_slots(self, function: Callable[..., Array], *others: "KeysValues") -> "KeysValues":
+        """`function` of the keys, and of the values, each shaped [batch, kv_head, slot, width]."""
+        keys = function(*(part.keys.mT for part in (self, *others))).mT
+        return KeysValues(keys, function(*(part.values for part in (self, *others))))
 
 
 class Attention(nnx.Module):
@@ -84,16 +92,17 @@ class Attention(nnx.Module):
         q, k, v = (part.astype(self.query.weight.dtype) for part in (q, k, v))
         k, v = k.swapaxes(1, 2), v.swapaxes(1, 2)
         if cache is None:
-            seen = KeysValues(k, v)
+            seen = KeysValues(k.mT, v)
             queries = keys = Places(_slots(k), layout.positions, layout.reach)
         else:
-            seen = KeysValues(_write(cache.keys, k, layout), _write(cache.values, v, layout))
-            slots = _slots(seen.keys)
+            seen = KeysValues(_write(cache.keys, k, layout, 1), _write(cache.values, v, layout, 0))
+            slots = _slots(seen.values)
             queries = Places(layout.positions, layout.positions, layout.reach)
             keys = Places(slots, slots, jnp.full_like(slots, slots.shape[1]))
 
         grouped = q.reshape(batch, tokens, k.shape[1], -1, self.head_dim)
-        mixed, shares = attend(grouped, *seen, queries, keys, self.pattern, target, marks)
+        k, v = seen.keys.mT, seen.values
+        mixed, shares = attend(grouped, k, v, queries, keys, self.pattern, target, marks)
         shares = shares.reshape(*q.shape[:-1], shares.shape[-1])
         added = self.output(mixed.reshape(batch, tokens, -1))
         return added if self.post_norm is None else self.post_norm(added), seen, shares
@@ -136,9 +145,12 @@ def _slots(keys: Float[Array, "batch kv_head slot width"]) -> Array:
     return jnp.broadcast_to(jnp.arange(keys.shape[2]), (keys.shape[0], keys.shape[2]))
 
 
-def _write(cache: Array, new: Array, layout: Layout) -> Float[Array, "batch kv_head slot width"]:
+def _write(
+    cache: Array, new: Float[Array, "batch kv_head token width"], layout: Layout, slot_axis: int
+) -> Array:
     def one_head(old: Array, new: Array, positions: Array) -> Array:
-        return old.at[positions].set(new.astype(old.dtype), unique_indices=True)
+        places = (positions[:, None], jnp.arange(new.shape[1]))[::-1] if slot_axis else positions
+        return old.at[places].set(new.astype(old.dtype), unique_indices=True)
 
     # An index for each head: with just one, XLA's CPU backend copies a lone row's whole cache.
     positions = jnp.broadcast_to(layout.positions[:, None], new.shape[:3])

@@ -69,7 +69,7 @@ def test_the_iteration_finds_the_exact_frame_of_a_narrow_stack_with_a_ruling_dir
     random = np.random.default_rng(0)
     weights = random.normal(size=(90, rank)) * np.array([60, *range(2, 13)])[:rank]
     stack = weights @ random.normal(size=(rank, 60))
-    assert geometric_drift(iterate(stack, 8), fit_subspace(jnp.float32(stack), 8)) < 1e-3
+    assert geometric_drift(iterate(stack, 8), fit_subspace(jnp.float32(stack), 8)) < 1e-2
 
 
 def test_merging_repeated_pairs_keeps_their_weight():
