@@ -13,6 +13,7 @@ import jax
 from flowjax.data.batching import chunks
 from flowjax.data.rows import Row, RowError, Status, read_request
 from flowjax.language_model import LanguageModel
+from flowjax.models.host_memory import release_freed_memory
 from flowjax.models.overlap import is_lone_cpu, overlapped
 from flowjax.models.programs import make_room_for_programs
 from flowjax.progress import progress_bar
@@ -63,6 +64,7 @@ def stream_results(
             first, end = chunk[0][0], chunk[-1][0] + 1
             if end > skip:
                 make_room_for_programs()
+                release_freed_memory()
                 step = partial(advance, iter(following))
                 results = _within_memory(model, chunk, process, step, refuse)
                 yield from results[max(0, skip - first) :]

@@ -119,6 +119,16 @@ def test_halves_side_by_side_give_the_answers_of_one_pool(model, monkeypatch):
     assert generate_answers(rows, model, **options) == whole
 
 
+def test_short_prompts_share_a_half_and_results_keep_their_order(model):
+    rows = list(enumerate({"question": "why" * (1 + 7 * (at % 2))} for at in range(200)))
+    rows[4] = 4, {}
+
+    def process(half, _):
+        return [(number, half[0][0]) for number, _ in half]
+
+    assert in_halves(model, process)(rows, lambda _: None) == [(at, at % 2) for at in range(200)]
+
+
 def test_one_halfs_failure_stops_the_other(model):
     started, stopped = threading.Event(), threading.Event()
 

@@ -45,7 +45,8 @@ def compare(bench: Bench, detector: flowjax.Detector, workload: str, rows: list[
     print(
         f"{workload}, {len(rows)} rows of {np.mean(list(map(len, ids))):.0f} tokens: "
         f"{len(rows) / seconds['audit']:.2f} rows/s, {seconds['peer'] / seconds['audit']:.2f}x the "
-        f"peer (batch {size}); {flops / seconds['audit'] / peak:.0%} of peak; {padding:.0%} "
+        f"peer (batch {size}, {len(rows) / seconds['peer']:.2f} rows/s); "
+        f"{flops / seconds['audit'] / peak:.0%} of peak; {padding:.0%} "
         f"padding; compiled in {compiling:.0f} s"
         + (
             f"; {seconds['audit'] / seconds['forward'] - 1:+.1%} over its own pass"
@@ -61,7 +62,7 @@ def best_batch_size(peer: Any, ids: list[list[int]]) -> int:
     probe = sorted(ids, key=len)[len(ids) // 4 :][: max(4, len(ids) // 4)]
     peer.forward(probe[:1], 1)
     sizes = [size for size in (1, 4, 16, 64) if size <= len(probe)]
-    tried = best_times({size: partial(peer.forward, probe, size) for size in sizes}, 1)
+    tried = best_times({size: partial(peer.forward, probe, size) for size in sizes}, 2)
     return min(tried, key=tried.get)
 
 

@@ -41,7 +41,8 @@ def start_up(bench: Bench) -> None:
 
 def scaling(bench: Bench) -> None:
     few, many = (_audit(bench, bench.rows(SHORT, count), f"audit-{count}") for count in (100, 1000))
-    _run(bench, "flowjax", *few)
+    for words in (few, many):  # so that neither compiles
+        _run(bench, "flowjax", *words)
     small, large = _run(bench, "flowjax", *few), _run(bench, "flowjax", *many)
     print(
         f"audit: {small}; of ten times the rows: {large}, which is "

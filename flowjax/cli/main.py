@@ -1,5 +1,7 @@
 """The entry point: sets up the process, runs a command, and turns errors into exit codes."""
 
+import atexit
+import gc
 import os
 import sys
 from argparse import Namespace
@@ -10,6 +12,7 @@ from pathlib import Path
 from flowjax.cli.arguments import build_parser
 from flowjax.errors import ConfigError, FlowjaxError, JudgeError
 
+_OBJECTS_PER_COLLECTION = 50_000
 _CACHE_BYTES = 4 << 30
 
 
@@ -20,6 +23,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if argv is None:  # the process is ours; `transformers` would spend seconds importing torch
         sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
+        # Imports and tracing make millions of lasting objects, which each collection would visit.
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        atexit.register(gc.freeze)
     if args.quiet:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:

@@ -81,7 +81,8 @@ def slots_needed(tokens: Tokens) -> int:
 
 
 def shared_slots(a: Tokens, b: Tokens) -> int:
-    return common_prefix(a, b) // 2 * 2
+    common = common_prefix(a, b)
+    return slots_needed(a) if common == len(a) == len(b) else common // 2 * 2
 
 
 def common_prefix(a: Tokens, b: Tokens) -> int:

@@ -160,7 +160,7 @@ class Scheduler:
         values = 2 * arch.blocks * arch.kv_heads * arch.head_dim * capacity
         row_bytes = values * self._model.cache_dtype.itemsize
         memory = device_memory()
-        # Weights may take 60%, and while the pool changes shape two caches exist.
+        # Weights may take 60%, and while the pool changes shape two caches may exist.
         budget = _HOST_CACHE_BYTES // self._shards if memory is None else memory // 7
         per_shard = round_up(budget * ways // row_bytes // 2 + 1, 1)
         return min(self._max_rows, self._shards * per_shard)

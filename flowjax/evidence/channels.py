@@ -1,6 +1,7 @@
 """The channels of evidence. Audits and the decode loop both compute them here."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from flowjax.data.prompts import Role
 from flowjax.flow.frames import Frames
 from flowjax.flow.monitor import Monitor
-from flowjax.flow.numerics import inner
+from flowjax.flow.numerics import exact_einsum
 from flowjax.flow.settings import FlowSettings
 from flowjax.flow.signatures import SIGNATURES, signatures_from_views
 from flowjax.models.architecture import Architecture
@@ -27,6 +28,8 @@ Evidence = dict[str, Any]
 # The shares of the depth at which the `states` channel is read.
 STATE_DEPTHS = (0.625, 0.75)
 _MARKED = (Role.CONTEXT, Role.QUESTION, Role.ANSWER)
+_CACHED_ROWS = 2  # of logits, which a core's cache holds through all the passes over them
+_FAINT = 2.0**-30
 
 
 def state_blocks(blocks: int) -> list[int]:
@@ -103,12 +106,21 @@ def role_marks(roles: Int[Array, "lane slot"]) -> Marks:
 
 def spread(logits: Float[Array, "*lead vocab"]) -> tuple[Array, Float[Array, "*lead 2"]]:
     """The log of the normaliser; and the entropy and the top token's log-probability."""
-    # Without the barriers, a CPU fuses each sum with all before it, and runs 20 times slower.
-    peak = lax.optimization_barrier(logits.max(-1))
-    weights = lax.optimization_barrier(jnp.exp(logits - peak[..., None]))
-    total = weights.sum(-1)
-    entropy = jnp.log(total) + peak - inner(weights, logits) / total
-    return peak + jnp.log(total), jnp.stack([entropy, -jnp.log(total)], axis=-1)
+
+    def sums(logits: Array, kept: Callable[[Array], Array] = lambda x: x) -> tuple[Array, ...]:
+        peak = kept(logits.max(-1))
+        weights = kept(jnp.exp(logits - peak[..., None]))
+        return peak, weights.sum(-1), kept(weights * logits).sum(-1)
+
+    def in_cache(logits: Array) -> tuple[Array, ...]:
+        rows = logits.reshape(-1, math.gcd(logits[..., 0].size, _CACHED_ROWS), logits.shape[-1])
+        # Without the barriers, a CPU fuses each sum with all before it, and runs 20 times slower.
+        found = lax.map(partial(sums, kept=lax.optimization_barrier), rows)
+        return tuple(part.reshape(logits.shape[:-1]) for part in found)
+
+    peak, total, weighted = lax.platform_dependent(logits, cpu=in_cache, default=sums)
+    normaliser = peak + jnp.log(total)
+    return normaliser, jnp.stack([normaliser - weighted / total, -jnp.log(total)], axis=-1)
 
 
 def confidence(
@@ -130,10 +142,7 @@ def copying(
     def repeats(values: Array) -> Bool[Array, "lane position slot"]:
         return jnp.take_along_axis(values, watched, axis=1)[..., None] == values[:, None]
 
-    alone = earlier & repeats(ids)
-    found = [
-        (match & (roles == role)[:, None]).any(-1)
-        for match in (alone, alone & repeats(before))
-        for role in _MARKED
-    ]
-    return jnp.stack(found, axis=-1).astype(jnp.float32)
+    # One product counts both kinds: no number of faint matches adds up to a whole one.
+    matches = jnp.where(earlier & repeats(ids), jnp.where(repeats(before), 1, _FAINT), 0)
+    counts = exact_einsum("lps,lsr->lpr", matches, role_marks(roles))
+    return jnp.concatenate([counts > 0, counts >= 1], axis=-1).astype(jnp.float32)

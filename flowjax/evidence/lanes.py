@@ -59,13 +59,15 @@ def lane_evidence(
     """The audit step. Channels that are not asked for cost nothing."""
     gatherer = Gatherer(model, frames, settings)
     marks = role_marks(lanes.roles) if "attention" in channels else None
-    run = model.run(
-        lanes.ids, lanes.layout, observe=gatherer.observe, marks=marks, watched=lanes.watched
-    )
+    # Where most slots are watched, picking the channels costs less than picking every stream.
+    late = settings.positionwise and lanes.watched.shape == lanes.ids.shape
+    first, last = (None, lanes.watched) if late else (lanes.watched, None)
+    run = model.run(lanes.ids, lanes.layout, observe=gatherer.observe, marks=marks, watched=first)
+    by_block = gatherer.block_channels(run, lanes.valid | late)
     slots, watched = jnp.arange(lanes.ids.shape[1]), lanes.watched[..., None]
     earlier = (slots < watched) & (watched < lanes.layout.reach[:, None])
-    evidence: Evidence = gatherer.block_channels(run, lanes.valid) | {
-        "confidence": _confidence(model, run.final, lanes),
+    evidence: Evidence = jax.tree.map(lambda part: pick(part, last), by_block) | {
+        "confidence": _confidence(model, pick(run.final, last), lanes),
         "copying": copying(lanes.ids, lanes.before, lanes.roles, lanes.watched, earlier),
     }
     if frames is None:

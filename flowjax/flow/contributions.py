@@ -20,8 +20,8 @@ Wide = Float[Array, "*lead dim"]
 class Path(NamedTuple):
     """All that the norm needs to know of `(h, o, m)`."""
 
-    projections: Float[Array, "3 *lead rank"]  # on the gain-scaled frame
-    products: Float[Array, "6 *lead"]  # hh, ho, hm, oo, om, mm, each divided by the width
+    projections: tuple[Float[Array, "*lead rank"], ...]  # of each, on the gain-scaled frame
+    products: tuple[Float[Array, " *lead"], ...]  # hh, ho, hm, oo, om, mm, over the width
 
 
 class Contributions(NamedTuple):
@@ -55,17 +55,18 @@ def reduce_block(
     frame: Float[Array, "dim rank"],
     norms: BoundaryNorms,
     boundary: int | Array,
-) -> tuple[Float[Array, "2 *lead rank"], Path]:
+) -> tuple[tuple[Float[Array, "*lead rank"], ...], Path]:
     """Both injections in the frame, and the path."""
     # With the mean taken out of the frame, one product a stream serves both.
     scaled = norms.remove_mean(norms.gains[boundary] * frame.T).T
-    streams, both = (state, attention, mlp), jnp.concatenate([frame, scaled], axis=1)
-    projected = jnp.stack([exact_einsum("...d,dk->...k", part, both) for part in streams])
-    plain, through_norm = jnp.split(projected, 2, axis=-1)
-    parts = [norms.remove_mean(part) for part in streams]
-    return plain[1:], Path(
-        through_norm,
-        jnp.stack([inner(parts[i], parts[j]) for i in range(3) for j in range(i, 3)]) / len(frame),
+    project, both = partial(exact_einsum, "...d,dk->...k"), jnp.concatenate([frame, scaled], axis=1)
+    plain, through_norm = zip(
+        *(jnp.split(project(part, both), 2, axis=-1) for part in (attention, mlp)), strict=True
+    )
+    parts = [norms.remove_mean(part) for part in (state, attention, mlp)]
+    return plain, Path(
+        (project(state, scaled), *through_norm),
+        tuple(inner(parts[i], parts[j]) / len(frame) for i in range(3) for j in range(i, 3)),
     )
 
 

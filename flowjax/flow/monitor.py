@@ -24,7 +24,7 @@ class BoundaryView(NamedTuple):
 
 class BlockView(NamedTuple):
     entry: BoundaryView
-    injections: Float[Array, "2 *lead rank"]  # Uᵀo and Uᵀm
+    injections: tuple[Float[Array, "*lead rank"], ...]  # Uᵀo and Uᵀm
     path: Path
 
 
@@ -41,11 +41,11 @@ class Monitor:
             )
 
     def boundary(self, boundary: int, state: Wide) -> BoundaryView:
-        z = self.norms.centred(boundary, state)
-        coordinates = _project(z, self.frames.bases[self.windows.owners[boundary]])
+        frame = self.frames.bases[self.windows.owners[boundary]]
+        coordinates = self.norms.coordinates(boundary, state, frame)
         if boundary not in self.windows.anchors:
             return BoundaryView(coordinates, None)
-        window = self.windows.anchors.index(boundary)
+        window, z = self.windows.anchors.index(boundary), self.norms.centred(boundary, state)
         return BoundaryView(coordinates, anchored_drift(z, *self.frames.bases[window : window + 2]))
 
     def block(self, block: int, state: Wide, attention: Wide, mlp: Wide) -> BlockView:

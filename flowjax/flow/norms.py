@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from flowjax.flow.numerics import inner
+from flowjax.flow.numerics import exact_einsum, inner
 from flowjax.flow.settings import FlowSettings
 
 
@@ -42,3 +42,12 @@ class BoundaryNorms:
         """The bias-centred state `z_b`."""
         h = self.remove_mean(h)
         return h * self.inverse_scale(inner(h, h)[..., None] / h.shape[-1]) * self.gains[boundary]
+
+    @jax.jit
+    def coordinates(
+        self, boundary: int | Array, h: Float[Array, "*lead dim"], frame: Float[Array, "dim rank"]
+    ) -> Float[Array, "*lead rank"]:
+        """`Uᵀ z_b`, without writing out `z_b`."""
+        h = self.remove_mean(h)
+        projected = exact_einsum("...d,dk->...k", h, self.gains[boundary][:, None] * frame)
+        return projected * self.inverse_scale(inner(h, h)[..., None] / h.shape[-1])

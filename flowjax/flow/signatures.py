@@ -70,7 +70,7 @@ def signatures_from_views(
     coordinates = jnp.stack([boundary.coordinates for boundary in boundaries])
     drifts = [boundary.drift for boundary in boundaries if boundary.drift is not None]
     injections, path = jax.tree.map(
-        lambda *blocks: jnp.stack(blocks, axis=1), *((view.injections, view.path) for view in views)
+        lambda *blocks: jnp.stack(blocks), *((view.injections, view.path) for view in views)
     )
 
     start, end = carry_forward(coordinates, monitor.frames.bases, monitor.windows), coordinates[1:]
@@ -90,7 +90,7 @@ def signatures_from_views(
         length(steps),
         length(steps - _centres(monitor, steps, mask)[:, None]),
         _angle(_unit(start), heading),
-        *length(injections),
+        *map(length, injections),
         length(update),
         length(update - parts.endpoint) / (length(update) + EPSILON),
         sum(drifts, 0 * length(end[0])),

@@ -61,7 +61,8 @@ def blocked_attention(
             chosen = Places(*(_joined(part[order[:size]], -1) for part in keys))
             k_some, v_some = (_joined(part[order[:size]], -2) for part in (k, v))
             mixed = _mix(_weights(q_tile, k_some, places, chosen, pattern), v_some)
-            return _normalised(*jnp.split(mixed, [q.shape[-1], v.shape[-1] - 1], axis=-1))
+            mixed, shares = _normalised(*jnp.split(mixed, [q.shape[-1], v.shape[-1] - 1], axis=-1))
+            return mixed, lax.collapse(shares, 2)  # flat, or a CPU transposes them slowly
 
         return lax.switch(choice, [partial(over, size) for size in sizes])
 
@@ -77,7 +78,7 @@ def blocked_attention(
     mixed, shares = lax.scan(
         overwrite, padded, (jnp.arange(0, count, tile), queries, orders, choices)
     )
-    return mixed[:, :count], _joined(shares, -4)[:, :count]
+    return mixed[:, :count], _joined(shares, -2)[:, :count].reshape(*q.shape[:-1], marks.shape[-1])
 
 
 def marks_as_values(marks: Marks, v: Keys) -> Float[Array, "batch kv_head key mark"]:

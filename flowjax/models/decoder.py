@@ -108,7 +108,8 @@ class Decoder(nnx.Module):
     ) -> Pass:
         """Run the blocks. With a `cache`, tokens are written at their positions and read it.
 
-        With `watched` slots, `observe` and the result get those alone, except in the cache.
+        With `watched` slots, `observe` and the result get those alone, except in the cache. So does
+        `edit`, in the last block.
         """
         # Tied to the ids, so that a CPU does not convert the whole table ahead of a decode loop.
         embedding, ids = lax.optimization_barrier((self.embedding[...], ids))

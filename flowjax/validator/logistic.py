@@ -2,7 +2,6 @@
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
-from scipy.optimize import minimize
 from scipy.special import expit
 
 
@@ -19,5 +18,7 @@ def fit_logistic(
         logits, pull = features @ weights, precision * (weights - start)
         value = np.sum(np.logaddexp(0, logits) - targets * logits) + pull @ (weights - start) / 2
         return value, (expit(logits) - targets) @ features + pull
+
+    from scipy.optimize import minimize  # slow to import
 
     return minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}).x

@@ -63,7 +63,7 @@ def in_batches(
 ) -> list[Any]:
     """A shape follows from an answer's own length, so batch-mates cannot move its score."""
     placed = replicate(validator, mesh)
-    widths = [round_up(positions_in(answer), NARROWEST, 2) for answer in answers]
+    widths = [round_up(positions_in(answer), NARROWEST) for answer in answers]
 
     positions = _CPU_POSITIONS if jax.default_backend() == "cpu" else _ACCELERATOR_POSITIONS
 

@@ -1,6 +1,7 @@
 """Counts the programs that XLA compiles."""
 
 from contextlib import contextmanager
+from unittest import mock
 
 from jax import monitoring
 
@@ -15,6 +16,8 @@ def compiled_programs():
 
     monitoring.register_event_duration_secs_listener(listen)
     try:
-        yield names
+        # Whether programs are dropped depends on the tests that ran before.
+        with mock.patch("flowjax.streaming.make_room_for_programs"):
+            yield names
     finally:
         monitoring.unregister_event_duration_listener(listen)
