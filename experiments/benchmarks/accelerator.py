@@ -18,7 +18,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 import flowjax
-from experiments.benchmarks.audit import best_batch_size, work_done
+from experiments.benchmarks.audit import fastest_batch_sizes, work_done
 from experiments.benchmarks.bench import untrained_validator
 from experiments.benchmarks.shapes import PAPER_MODELS
 from experiments.benchmarks.timing import best_times, machine, matmul_peak, warm_up
@@ -113,7 +113,7 @@ def measure(name: str, fields: dict[str, Any], rows: int, peak: float) -> None:
         from experiments.benchmarks.peer import Peer
 
         peer, ids = Peer.random(fields, "bfloat16"), [item.tokens.tolist() for item in items]
-        rivals["peer"] = partial(peer.forward, ids, best_batch_size(peer, ids))
+        rivals["peer"] = partial(peer.forward, ids, fastest_batch_sizes(peer, ids)[0])
     seconds = best_times(rivals, 3)
     print(
         f"{name}: {rows * ROW_TOKENS / seconds['audit']:.0f} tokens/s, "

@@ -31,39 +31,33 @@ def compare(bench: Bench, detector: flowjax.Detector, workload: str, rows: list[
     extractor, peak = detector.extractor, bench.peak
     items = [extractor.encode(row) for row in rows]
     ids = [item.tokens.tolist() for item in items]
-    size, positionwise = best_batch_size(bench.peer, ids), extractor.settings.positionwise
-    rivals = {
-        "audit": partial(detector.audit, rows),
-        "peer": partial(bench.peer.forward, ids, size),
-    }
+    # The probe is noisy, so its runner-up is timed in full too.
+    sizes = fastest_batch_sizes(bench.peer, ids)[:2]
+    rivals = {"audit": partial(detector.audit, rows)}
     compiling = warm_up(rivals["audit"])
-    if positionwise:
-        rivals["forward"] = partial(own_forward_pass, extractor, items)
-        rivals["forward"]()
+    rivals |= {size: partial(bench.peer.forward, ids, size) for size in sizes}
+    if extractor.settings.positionwise:
+        rivals["own"] = partial(own_forward_pass, extractor, items)
+        rivals["own"]()
     seconds = best_times(rivals, bench.rounds)
+    size, ours = min(sizes, key=seconds.get), seconds["audit"]
     flops, padding = work_done(extractor, items)
     print(
         f"{workload}, {len(rows)} rows of {np.mean(list(map(len, ids))):.0f} tokens: "
-        f"{len(rows) / seconds['audit']:.2f} rows/s, {seconds['peer'] / seconds['audit']:.2f}x the "
-        f"peer (batch {size}, {len(rows) / seconds['peer']:.2f} rows/s); "
-        f"{flops / seconds['audit'] / peak:.0%} of peak; {padding:.0%} "
-        f"padding; compiled in {compiling:.0f} s"
-        + (
-            f"; {seconds['audit'] / seconds['forward'] - 1:+.1%} over its own pass"
-            if positionwise
-            else ""
-        ),
+        f"{len(rows) / ours:.2f} rows/s, {seconds[size] / ours:.2f}x the peer (batch {size}); "
+        f"{flops / ours / peak:.0%} of peak; {padding:.0%} padding; compiled in {compiling:.0f} s"
+        + (f"; {ours / seconds['own'] - 1:+.1%} over its own pass" if "own" in seconds else ""),
         flush=True,
     )
 
 
-def best_batch_size(peer: Any, ids: list[list[int]]) -> int:
-    """Tried on neighbours in length, as the peer's batches will be."""
+def fastest_batch_sizes(peer: Any, ids: list[list[int]]) -> list[int]:
+    """Fastest first. Tried on neighbours in length, as the peer's batches will be."""
     probe = sorted(ids, key=len)[len(ids) // 4 :][: max(4, len(ids) // 4)]
     peer.forward(probe[:1], 1)
-    sizes = [size for size in (1, 4, 16, 64) if size <= len(probe)]
-    tried = best_times({size: partial(peer.forward, probe, size) for size in sizes}, 2)
-    return min(tried, key=tried.get)
+    sizes = [size for size in (1, 2, 4, 8, 16, 32) if size <= len(probe)]
+    tried = best_times({size: partial(peer.forward, probe, size) for size in sizes}, 1)
+    return sorted(tried, key=tried.get)
 
 
 def own_forward_pass(extractor: Extractor, items: Sequence[Encoded]) -> None:

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 import flowjax
-from experiments.benchmarks.audit import best_batch_size
+from experiments.benchmarks.audit import fastest_batch_sizes
 from experiments.benchmarks.bench import SHORT, Bench
 from experiments.benchmarks.processes import Process, run_module
 from flowjax.data.rows import Row, read_request
@@ -15,7 +15,7 @@ def side_by_side(bench: Bench) -> None:
     for count in (4, 256):
         rows = bench.rows(SHORT, count)
         ids = [extractor.encode(row).tokens.tolist() for row in rows]
-        size = best_batch_size(bench.peer, ids[:64])
+        size = fastest_batch_sizes(bench.peer, ids[:64])[0]
         _compare(bench, f"audit, {len(rows)} rows", _audit(bench, rows), "forward", [ids, size])
     for count in (1, 64):
         rows = bench.mixed_prompts(count)
