@@ -3,8 +3,8 @@
 A batch is some lanes of one width. A lane holds its sequences as a prefix tree laid out depth
 first, so a system prompt or a context that several rows share is computed once.
 
-A token's slot is even just where its position is. A CPU adds bfloat16 products in pairs, so this
-keeps its rounding of a row the same wherever the row lies.
+A token's slot and its position are both even or both odd. A CPU adds bfloat16 products in pairs,
+so this keeps its rounding of a row the same wherever the row lies.
 """
 
 from collections import defaultdict

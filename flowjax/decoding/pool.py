@@ -58,7 +58,7 @@ class Pool:
         old = self.state and (self.state.rows, self.state.notes)
         blocks = list(self.state.cache if self.state else [None] * self._model.arch.blocks)
         rows, notes = _moved_rows(old, notes, kept, capacity, self._mesh)
-        self.state = DecodeState(rows, (), notes)
+        self.state = DecodeState(rows, (), notes)  # so that each old block is freed once moved
         for index in range(len(blocks)):
             blocks[index] = _moved_block(self._model, blocks[index], kept, capacity)
         self.state = DecodeState(rows, tuple(blocks), notes)

@@ -37,10 +37,9 @@ class KeysValues(NamedTuple):
     keys: Float[Array, "batch kv_head width slot"]
     values: Float[Array, "batch kv_head slot width"]
 
-    def along_slots(self, function: Callable[..., Array], *others: "KeysValues") -> "KeysValues":
+    def along_slots(self, function: Callable[[Array], Array]) -> "KeysValues":
         """`function` of the keys, and of the values, each shaped [batch, kv_head, slot, width]."""
-        keys = function(*(part.keys.mT for part in (self, *others))).mT
-        return KeysValues(keys, function(*(part.values for part in (self, *others))))
+        return KeysValues(function(self.keys.mT).mT, function(self.values))
 
 
 class Attention(nnx.Module):
