@@ -23,6 +23,7 @@ from flowjax.flow.frames import Frames, fit_frames
 from flowjax.flow.settings import FlowSettings
 from flowjax.language_model import LanguageModel
 from flowjax.models.blocks import KeysValues
+from flowjax.models.host_memory import release_freed_memory
 from flowjax.models.overlap import overlapped
 from flowjax.models.sharding import replicate, shard_rows, to_host
 from flowjax.progress import progress_bar
@@ -198,6 +199,8 @@ class Extractor:
                 for own, at in zip(to_host(signatures), owners, strict=True):
                     if at is not None:
                         evidence[at]["signatures"] = own[: len(places[at])].copy()
+            if decoder.target.on_cpu:  # loading a new shape's program leaves hundreds of megabytes
+                release_freed_memory()
             yield Passed(batch, evidence, cache)
 
     def batches(self, items: Sequence[Encoded]) -> Iterator[Batch]:
