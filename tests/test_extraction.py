@@ -50,7 +50,7 @@ def test_per_answer_frames_ignore_batch_mates(model, monkeypatch):
     )
     [alone] = extractor.read([row])
     [_, among, _, _] = extractor.read([mates[0], row, *mates[1:]])
-    np.testing.assert_allclose(among.signatures, alone.signatures, rtol=2e-3, atol=1e-4)
+    np.testing.assert_allclose(among.signatures, alone.signatures, rtol=2e-5, atol=2e-5)
 
 
 @pytest.mark.parametrize("name", ["text", "gemma2"])

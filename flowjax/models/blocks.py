@@ -148,7 +148,7 @@ def _write(
     cache: Array, new: Float[Array, "batch kv_head token width"], layout: Layout, slot_axis: int
 ) -> Array:
     def one_head(old: Array, new: Array, positions: Array) -> Array:
-        places = (positions[:, None], jnp.arange(new.shape[1]))[::-1] if slot_axis else positions
+        places = (jnp.arange(new.shape[1]), positions[:, None]) if slot_axis else positions
         return old.at[places].set(new.astype(old.dtype), unique_indices=True)
 
     # An index for each head: with just one, XLA's CPU backend copies a lone row's whole cache.
